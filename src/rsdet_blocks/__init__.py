@@ -1,0 +1,22 @@
+"""Layers for finding small objects in aerial and satellite images."""
+
+from rsdet_blocks.c3k2 import C3K2
+from rsdet_blocks.cond_conv import CondConv2d
+from rsdet_blocks.cond_conv_downsample import CondConvDownsample
+from rsdet_blocks.conv_norm_act import ConvNormAct
+from rsdet_blocks.dyt import DyT, DyT2d
+from rsdet_blocks.eucb import EUCB
+from rsdet_blocks.fcm import FCM
+from rsdet_blocks.fuse import fuse
+
+__all__ = [
+    "C3K2",
+    "EUCB",
+    "FCM",
+    "CondConv2d",
+    "CondConvDownsample",
+    "ConvNormAct",
+    "DyT",
+    "DyT2d",
+    "fuse",
+]

@@ -1,0 +1,58 @@
+"""Convolution, BatchNorm and activation: the unit that the other blocks are made of."""
+
+import torch
+from torch import Tensor, nn
+
+from rsdet_blocks.activation import Activation, make_activation
+from rsdet_blocks.block import Block, Device, Placement
+from rsdet_blocks.checks import check_divides, check_int, check_odd
+from rsdet_blocks.folding import fold_norm, make_in_place
+
+
+class ConvNormAct(Block):
+    """y = act(BN(conv(x))), padded so that only the stride changes the size.
+
+    Shapes: (B, in_channels, H, W) to (B, out_channels, ⌈H / stride⌉, ⌈W / stride⌉).
+
+    >>> ConvNormAct(8, 16, kernel_size=3, stride=2)(torch.randn(2, 8, 9, 9)).shape
+    torch.Size([2, 16, 5, 5])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int | None = None,
+        kernel_size: int = 1,
+        *,
+        stride: int = 1,
+        groups: int = 1,
+        activation: Activation = "silu",
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(in_channels, out_channels)
+        check_odd("kernel_size", kernel_size)
+        check_divides("groups", groups, in_channels=in_channels, out_channels=self.out_channels)
+        self.stride = check_int("stride", stride)
+
+        place = Placement(device=device, dtype=dtype)
+        self.conv = nn.Conv2d(
+            in_channels,
+            self.out_channels,
+            kernel_size,
+            stride,
+            padding=kernel_size // 2,
+            groups=groups,
+            bias=False,
+            **place,
+        )
+        self.norm: nn.Module = nn.BatchNorm2d(self.out_channels, **place)
+        self.act = make_activation(activation).to(**place)
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.check_input(x)
+        return self.act(self.norm(self.conv(x)))
+
+    def fuse_own_layers(self) -> None:
+        self.conv, self.norm = fold_norm(self.conv, self.norm)
+        make_in_place(self.act)

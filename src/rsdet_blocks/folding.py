@@ -1,0 +1,49 @@
+"""Folding an eval-mode BatchNorm into the convolution before it."""
+
+import copy
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+Conv = TypeVar("Conv", bound=nn.Module)
+
+
+@torch.no_grad()
+def fold_norm(conv: Conv, norm: nn.Module) -> tuple[Conv, nn.Module]:
+    """Return a convolution that does the work of both layers, and an identity.
+
+    A norm without fixed statistics can't be folded, and the pair comes back as it was.
+    A weight that stacks several experts along its first axis has each of them scaled;
+    its bias must not depend on the routing.
+    """
+    if type(norm) not in (nn.BatchNorm2d, nn.SyncBatchNorm):  # a subclass may do more
+        return conv, norm
+    assert isinstance(norm, nn.BatchNorm2d | nn.SyncBatchNorm)
+    if norm.running_mean is None or norm.running_var is None:
+        return conv, norm
+
+    dtype = torch.promote_types(norm.running_var.dtype, torch.float32)
+    scale = (norm.running_var.to(dtype) + norm.eps).rsqrt()
+    if norm.weight is not None:
+        scale = scale * norm.weight
+    shift = -norm.running_mean * scale
+    if norm.bias is not None:
+        shift = shift + norm.bias
+
+    weight, bias = conv.weight, conv.bias
+    assert isinstance(weight, Tensor)
+    if isinstance(bias, Tensor):
+        shift = shift + bias * scale
+    scale = scale.repeat(len(weight) // len(scale)).view(-1, 1, 1, 1)
+
+    folded = copy.deepcopy(conv)  # the same conv may serve elsewhere, before another norm
+    folded.weight = nn.Parameter((weight * scale).to(weight.dtype))
+    folded.bias = nn.Parameter(shift.to(weight.dtype))
+    return folded, nn.Identity()
+
+
+def make_in_place(activation: nn.Module) -> None:
+    """Let an activation overwrite its input, which must be a temporary."""
+    if hasattr(activation, "inplace"):
+        activation.inplace = True  # type: ignore[assignment]
