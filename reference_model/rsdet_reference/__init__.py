@@ -1,0 +1,49 @@
+"""The papers' detectors, to train, score and read. Needs the `reference` extra."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rsdet_reference.boxes import Detections
+    from rsdet_reference.data import download, read_dataset
+    from rsdet_reference.demo import run_demo
+    from rsdet_reference.errors import InputError
+    from rsdet_reference.evaluation import evaluate
+    from rsdet_reference.inference import Detector, predict_files
+    from rsdet_reference.models import build_model, model_info
+    from rsdet_reference.training import train
+
+__all__ = [
+    "Detections",
+    "Detector",
+    "InputError",
+    "build_model",
+    "download",
+    "evaluate",
+    "model_info",
+    "predict_files",
+    "read_dataset",
+    "run_demo",
+    "train",
+]
+
+_HOMES = {
+    "Detections": "boxes",
+    "Detector": "inference",
+    "InputError": "errors",
+    "build_model": "models",
+    "download": "data",
+    "evaluate": "evaluation",
+    "model_info": "models",
+    "predict_files": "inference",
+    "read_dataset": "data",
+    "run_demo": "demo",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `rsdet` can start without the extra and name it.
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

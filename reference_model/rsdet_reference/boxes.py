@@ -1,0 +1,32 @@
+"""Boxes as they pass between data, models and scoring: (N, 4), xyxy, in pixels."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Objects(NamedTuple):
+    """The true objects of one image. Labels index the class names from 0."""
+
+    boxes: Tensor
+    labels: Tensor
+
+
+class Detections(NamedTuple):
+    """What a detector found in one image, best first. Labels index the class names from 0."""
+
+    boxes: Tensor
+    scores: Tensor
+    labels: Tensor
+
+    def select(self, which: Tensor | slice) -> "Detections":
+        return Detections(self.boxes[which], self.scores[which], self.labels[which])
+
+
+def clip_boxes(boxes: Tensor, width: float, height: float) -> Tensor:
+    return boxes.clamp(min=0).minimum(boxes.new_tensor([width, height, width, height]))
+
+
+def box_sizes(boxes: Tensor) -> Tensor:
+    """Widths and heights."""
+    return boxes[..., 2:] - boxes[..., :2]

@@ -1,0 +1,240 @@
+"""The commands. Each turns its options into one call, and prints the result."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from json import dumps
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import App, CycloptsError, Parameter
+
+import rsdet_reference as api
+from rsdet_reference.config import ModelOptions, Precision, TrainOptions
+from rsdet_reference.console import say
+from rsdet_reference.errors import InputError, TrainingError
+from rsdet_reference.tables import print_evaluation, print_info
+
+app = App(
+    name="rsdet",
+    help="Train, score and run small-object detectors for aerial images.",
+    version=lambda: version("rsdet-blocks"),
+    result_action="return_value",
+)
+
+Flag = Annotated[bool, Parameter(negative="", show_default=False)]
+Model = Annotated[ModelOptions | None, Parameter(name="*", group="Model")]
+Training = Annotated[TrainOptions | None, Parameter(name="*", group="Training")]
+
+
+@app.command
+def demo(
+    *, out: Path | None = None, epochs: int = 8, scenes: int = 600, json: Flag = False
+) -> None:
+    """Train and score a small model on generated scenes, with no download.
+
+    Parameters
+    ----------
+    out
+        An empty folder; by default a new one under runs/.
+    epochs
+        Passes over the scenes.
+    scenes
+        How many scenes to train on.
+    json
+        Print the scores as JSON.
+    """
+    result = api.run_demo(out, epochs=epochs, scenes=scenes)
+    (_print_json if json else print_evaluation)(result.evaluation.report())
+    say(f"Detections on unseen scenes: {result.picture}\nWeights: {result.weights}")
+
+
+@app.command
+def info(
+    model: str, *, classes: int = 10, size: int = 640, options: Model = None, json: Flag = False
+) -> None:
+    """Show a model's parameters and GFLOPs, by part.
+
+    Parameters
+    ----------
+    model
+        orsso-detr, orsso-detr-nano or rtdetr-r18.
+    classes
+        The number of classes.
+    size
+        The side of the image, in pixels.
+    json
+        Print the figures as JSON.
+    """
+
+    def figures(cost: Any) -> dict[str, Any]:
+        return {"parameters": cost.parameters, "gmacs": cost.macs / 1e9, "gflops": cost.flops / 1e9}
+
+    cost = api.model_info(model, classes, size, **_given(options))
+    report = {"model": model, "classes": classes, "size": size, **figures(cost)}
+    report["parts"] = {name: figures(part) for name, part in cost.parts.items()}
+    report["uncounted"] = cost.uncounted
+    (_print_json if json else print_info)(report)
+
+
+@app.command
+def download(dataset: Literal["nwpu"], *, out: Path | None = None, url: str | None = None) -> None:
+    """Fetch a dataset, check it and unpack it.
+
+    Parameters
+    ----------
+    dataset
+        nwpu is NWPU VHR-10.
+    out
+        An empty folder; by default datasets/nwpu-vhr-10.
+    url
+        A mirror of the same archive.
+    """
+    say(f"The dataset is in {api.download(dataset, out, url=url)}")
+
+
+@app.command
+def train(
+    data: Path,
+    *,
+    out: Path | None = None,
+    training: Training = None,
+    options: Model = None,
+    resume: Flag = False,
+    overwrite: Flag = False,
+    stop_after: int | None = None,
+    device: str | None = None,
+    precision: Precision | None = None,
+    workers: int | None = None,
+) -> None:
+    """Train a detector, and write OUT/model.safetensors.
+
+    Parameters
+    ----------
+    data
+        NWPU VHR-10's folder, a COCO folder, or a COCO JSON file.
+    out
+        The run's folder; by default a new one under runs/.
+    resume
+        Go on with the run in OUT from its last whole epoch.
+    overwrite
+        Replace the run in OUT.
+    stop_after
+        Stop after this many more epochs, to resume later.
+    device
+        cpu, cuda or cuda:N; by default a GPU if there is one.
+    precision
+        By default mixed on a GPU, and 32-true on the CPU.
+    workers
+        Processes that load images; by default up to 8 on a GPU, and none on the CPU.
+    """
+    weights = api.train(
+        data,
+        out,
+        resume=resume,
+        overwrite=overwrite,
+        stop_after=stop_after,
+        device=device,
+        precision=precision,
+        workers=workers,
+        **_given(training),
+        **_given(options),
+    )
+    say(f"The weights are in {weights}")
+
+
+@app.command(name="eval")
+def evaluate(
+    weights: Path,
+    data: Path,
+    *,
+    split: Literal["train", "val", "test"] | None = None,
+    size: int | None = None,
+    queries: int | None = None,
+    device: str | None = None,
+    json: Flag = False,
+) -> None:
+    """Score a trained model on a dataset.
+
+    Parameters
+    ----------
+    weights
+        A model.safetensors, or the run's folder.
+    data
+        NWPU VHR-10's folder, a COCO folder, or a COCO JSON file.
+    split
+        By default test, or val where there is no test split.
+    size
+        The side that images are resized to; by default that of training.
+    queries
+        The most objects to find in an image; by default that of training.
+    device
+        cpu, cuda or cuda:N; by default a GPU if there is one.
+    json
+        Print the scores as JSON, from 0 to 1.
+    """
+    detector = api.Detector.load(weights, device=device, size=size, queries=queries)
+    (_print_json if json else print_evaluation)(api.evaluate(detector, data, split=split).report())
+
+
+@app.command
+def predict(
+    weights: Path,
+    source: Path,
+    *,
+    out: Path | None = None,
+    threshold: float = 0.3,
+    size: int | None = None,
+    queries: int | None = None,
+    device: str | None = None,
+    json: Flag = False,
+) -> int:
+    """Find objects in images, and write them as JSON and as pictures.
+
+    Parameters
+    ----------
+    weights
+        A model.safetensors, or the run's folder.
+    source
+        An image, or a folder of images.
+    out
+        The folder for the results; by default a new one under runs/.
+    threshold
+        The lowest score to keep.
+    size
+        The side that images are resized to; by default that of training.
+    queries
+        The most objects to find in an image; by default that of training.
+    device
+        cpu, cuda or cuda:N; by default a GPU if there is one.
+    json
+        Also print predictions.json.
+    """
+    detector = api.Detector.load(weights, device=device, size=size, queries=queries)
+    result = api.predict_files(detector, source, out, threshold=threshold)
+    images, failures = result.report["images"], result.report["failures"]
+    if json:
+        _print_json(result.report)
+    for failure in failures:
+        say(f"rsdet: {failure}")
+    objects = sum(len(image["detections"]) for image in images)
+    say(f"Images: {len(images)}. Objects: {objects}. The results are in {result.out}")
+    return 1 if failures else 0
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command, and return its exit status."""
+    try:
+        return app(arguments, exit_on_error=False, print_error=False) or 0
+    except (CycloptsError, InputError, TrainingError, OSError) as error:
+        say(f"rsdet: {error}")
+        return 2 if isinstance(error, CycloptsError) else 1
+
+
+def _given(options: ModelOptions | TrainOptions | None) -> dict[str, Any]:
+    values = asdict(options) if options else {}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _print_json(report: dict[str, Any]) -> None:
+    print(dumps(report, indent=2))

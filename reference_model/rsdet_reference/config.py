@@ -1,0 +1,113 @@
+"""The settings of a training run."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rsdet_reference.errors import InputError, require_at_least
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a model is trained. Each family of models brings a default one and its paper's."""
+
+    epochs: int
+    size: int
+    batch: int
+    lr: float
+    backbone_lr_ratio: float  # the backbone's rate, as a share of `lr`
+    weight_decay: float  # on matrices and kernels only
+    clip_norm: float
+    warmup_share: float  # of all steps
+    decay_share: float  # the last share of all steps, over which the rate falls to zero
+    augmentation: Literal["aerial", "rtdetr"]
+    size_jitter: float = 0  # each batch has its own size, within this share of `size`
+    ema: tuple[float, int] | None = None  # decay and ramp steps; None scales both to the run
+    dense_loss: bool = False
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_at_least(1, epochs=self.epochs, batch=self.batch)
+        require_at_least(64, size=self.size)
+        require_at_least(0, seed=self.seed)
+        if not 0 < self.lr < float("inf"):
+            raise InputError(f"lr must be a positive number, got {self.lr}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """Changes to a named model. What is left out stays as the model has it.
+
+    Parameters
+    ----------
+    eucb
+        Upsample with EUCB.
+    dyconv
+        Downsample with CondConvDownsample.
+    c3k2
+        Fuse levels with C3K2.
+    fcm
+        Follow each top-down fusion with FCM.
+    dyt
+        Use DyT in place of the encoder's LayerNorms.
+    refine
+        Move the lateral convolutions to the bottom-up path.
+    c3k2_blocks
+        Bottlenecks in each C3K2: 1 fits the paper's counts, 2 its text.
+    factorized
+        Let the downsampling experts share their spatial part, as the paper's counts need.
+    queries
+        The most objects that the model can find in one image.
+    """
+
+    eucb: bool | None = None
+    dyconv: bool | None = None
+    c3k2: bool | None = None
+    fcm: bool | None = None
+    dyt: bool | None = None
+    refine: bool | None = None
+    c3k2_blocks: int | None = None
+    factorized: bool | None = None
+    queries: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    """What to train, and how. What is left out comes from the model and the recipe.
+
+    Parameters
+    ----------
+    model
+        orsso-detr (the default), orsso-detr-nano or rtdetr-r18.
+    init
+        Starting weights: coco, none, a local file, or a timm model such as resnet18.a1_in1k.
+    recipe
+        default, which suits short runs, or paper.
+    epochs
+        Passes over the training images.
+    size
+        The side, in pixels, of the square that images are resized to.
+    batch
+        Images in a step.
+    lr
+        The highest learning rate.
+    seed
+        Fixes the new weights, the order of the images and their augmentation.
+    holdout
+        Keep some training images aside, to score each epoch and to choose the best.
+    negatives
+        Also train on NWPU's 150 images without objects.
+    """
+
+    model: str | None = None
+    init: str | None = None
+    recipe: Literal["default", "paper"] | None = None
+    epochs: int | None = None
+    size: int | None = None
+    batch: int | None = None
+    lr: float | None = None
+    seed: int | None = None
+    holdout: bool | None = None
+    negatives: bool | None = None
+
+
+Precision = Literal["32-true", "bf16-mixed", "16-mixed"]

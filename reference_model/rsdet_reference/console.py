@@ -1,0 +1,34 @@
+"""Messages and progress go to standard error, which leaves standard output for results."""
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    Progress,
+    ProgressColumn,
+    TaskProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
+
+# Paths and class names are the user's text, never markup.
+messages = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+results = Console(markup=False, emoji=False, highlight=False)
+
+
+def say(text: str) -> None:
+    messages.print(text)
+
+
+def progress_bar(*extra: ProgressColumn) -> Progress:
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        *extra,
+        TimeRemainingColumn(),
+        TextColumn("left"),
+        console=messages,
+        transient=True,
+        speed_estimate_period=300,
+        disable=not messages.is_terminal,
+    )

@@ -1,0 +1,15 @@
+"""Failures that the user can mend. The command line prints them without a traceback."""
+
+
+class InputError(ValueError):
+    """A file or option is wrong. The message names it, and the remedy."""
+
+
+class TrainingError(RuntimeError):
+    """Training can't go on. The message gives the cause."""
+
+
+def require_at_least(minimum: float, **values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and not value >= minimum:
+            raise InputError(f"{name} must be at least {minimum}, got {value}")

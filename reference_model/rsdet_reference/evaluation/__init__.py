@@ -1,0 +1,5 @@
+"""Scoring a detector."""
+
+from rsdet_reference.evaluation.evaluate import Evaluation, evaluate
+
+__all__ = ["Evaluation", "evaluate"]

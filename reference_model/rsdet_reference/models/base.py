@@ -1,0 +1,53 @@
+"""All that training, scoring and prediction may ask of a detector."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rsdet_blocks.block import Fusable
+from rsdet_blocks.checks import check_feature_map
+from rsdet_reference.boxes import Detections, Objects
+from rsdet_reference.config import Recipe
+
+STRIDE = 32
+
+
+class DetectionModel(Fusable, ABC):
+    """A detector of (B, 3, H, W) RGB images in 0..1, of any size.
+
+    `model(images)` gives the raw predictions, and `model(images, targets)` the named losses,
+    already weighted. `config` is a frozen dataclass from which the model can be rebuilt.
+    """
+
+    config: Any
+    backbone: nn.Module
+
+    @abstractmethod
+    def detect(self, images: Tensor) -> list[Detections]:
+        """Every candidate in each image, best first, in the pixels of `images`."""
+
+    @abstractmethod
+    def adapt_to(self, objects: Sequence[Objects]) -> None:
+        """Change `config` to suit the training images' objects, once, before a new run."""
+
+    def follow(self, recipe: Recipe) -> None:
+        """Take what concerns the losses from the recipe."""
+
+    @abstractmethod
+    def layers_unlike(self, other: dict[str, Any]) -> Iterator[str]:
+        """Name the layers that a model with the config `other` can't be expected to fill."""
+
+    @abstractmethod
+    def class_layers(self) -> Iterator[str]:
+        """Name the layers whose rows stand for classes."""
+
+    def pad(self, images: Tensor) -> Tensor:
+        """Pad on the right and below, so that each level is exactly half of the one before."""
+        check_feature_map(self, images, 3)
+        height, width = images.shape[-2:]
+        images = F.pad(images, (0, -width % STRIDE, 0, -height % STRIDE))
+        return images.contiguous(memory_format=torch.channels_last) if self.fused else images

@@ -1,0 +1,1 @@
+"""RT-DETR, and ORSSO-DETR as six switches on its encoder."""

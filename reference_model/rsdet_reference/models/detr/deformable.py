@@ -1,0 +1,49 @@
+"""Multi-scale deformable attention: each query reads a few points around its box."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange, repeat
+from torch import Tensor, nn
+
+from rsdet_reference.models.detr.layers import xavier_linear
+from rsdet_reference.models.detr.selection import Memory
+
+
+class DeformableAttention(nn.Module):
+    def __init__(self, width: int, heads: int, levels: int, points: int) -> None:
+        super().__init__()
+        self.heads, self.levels, self.points = heads, levels, points
+        self.offsets = nn.Linear(width, heads * levels * points * 2)
+        self.weights = nn.Linear(width, heads * levels * points)
+        self.value = xavier_linear(width, width)
+        self.out = xavier_linear(width, width)
+
+        # At the start each head looks along its own ray, from the box's centre to its edge.
+        angles = torch.arange(heads) * (2 * math.pi / heads)
+        rays = F.normalize(torch.stack([angles.cos(), angles.sin()], dim=-1), p=math.inf)
+        steps = rays[:, None] * torch.arange(1, points + 1)[:, None]
+        self.offsets.bias = nn.Parameter(repeat(steps, "h p xy -> (h l p xy)", l=levels).clone())
+        for parameter in (self.offsets.weight, self.weights.weight, self.weights.bias):
+            nn.init.zeros_(parameter)
+
+    def forward(self, queries: Tensor, boxes: Tensor, memory: Memory) -> Tensor:
+        axes = {"h": self.heads, "l": self.levels}
+        offsets = rearrange(self.offsets(queries), "b q (h l p xy) -> l h b q p xy", xy=2, **axes)
+        centre, size = boxes[:, :, None].chunk(2, dim=-1)
+        points = centre + offsets * size / (2 * self.points)
+        grids = rearrange(2 * points - 1, "l h b q p xy -> l (b h) q p xy")
+
+        weights = rearrange(self.weights(queries), "b q (h n) -> (b h) 1 q n", h=self.heads)
+        weights = weights.softmax(dim=-1).chunk(self.levels, dim=-1)
+        values = self.value(memory.tokens)
+        levels = values.split([height * width for height, width in memory.shapes], dim=1)
+
+        read = []
+        for level, (height, _) in enumerate(memory.shapes):
+            cells = rearrange(levels[level], "b (y x) (h d) -> (b h) d y x", h=self.heads, y=height)
+            samples = F.grid_sample(cells.to(grids.dtype), grids[level], align_corners=False)
+            read.append((samples * weights[level]).sum(dim=-1))
+        total = torch.stack(read).sum(dim=0).to(values.dtype)
+        return self.out(rearrange(total, "(b h) d q -> b q (h d)", h=self.heads))

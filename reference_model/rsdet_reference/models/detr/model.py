@@ -1,0 +1,108 @@
+"""The detector: backbone, encoder, query selection and decoder."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rsdet_reference.boxes import Detections, Objects
+from rsdet_reference.config import Recipe
+from rsdet_reference.models.base import DetectionModel
+from rsdet_reference.models.detr.config import DetrConfig
+from rsdet_reference.models.detr.decoder import Decoder
+from rsdet_reference.models.detr.denoising import make_noisy_queries
+from rsdet_reference.models.detr.encoder import HybridEncoder
+from rsdet_reference.models.detr.geometry import Predictions, Target, from_corners, to_corners
+from rsdet_reference.models.detr.loss import detr_losses
+from rsdet_reference.models.detr.resnet import ResNetVd
+from rsdet_reference.models.detr.selection import QuerySelection, Selection
+from rsdet_reference.models.timm_backbone import TimmBackbone
+
+# The encoder's layers that each option brings in or reshapes.
+_LAYERS_BY_OPTION = {
+    "eucb": ["upsamples"],
+    "dyconv": ["downsamples.0.mix", "downsamples.1.mix", "downsamples"],
+    "factorized": ["downsamples"],
+    "c3k2": ["top_down", "bottom_up"],
+    "c3k2_blocks": ["top_down", "bottom_up"],
+    "fcm": ["fcms"],
+    "dyt": ["aifi.attention_norm.alpha", "aifi.feedforward_norm.alpha"],
+}
+
+
+class RTDETR(DetectionModel):
+    config: DetrConfig
+
+    def __init__(self, config: DetrConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.dense_loss = False
+        backbone = (
+            TimmBackbone(config.backbone)
+            if config.backbone
+            else ResNetVd(config.backbone_widths, config.backbone_depth)
+        )
+        levels = len(backbone.channels)
+        self.backbone = backbone
+        self.encoder = HybridEncoder(backbone.channels, config)
+        self.selection = QuerySelection(config.width, config.num_classes, levels)
+        self.decoder = Decoder(config, levels)
+        self.noisy_labels = nn.Embedding(config.num_classes + 1, config.width, config.num_classes)
+
+    def forward(
+        self, images: Tensor, objects: Sequence[Objects] | None = None
+    ) -> Predictions | dict[str, Tensor]:
+        """Logits, and boxes as shares of the image; or, given the true objects, the losses."""
+        padded = self.pad(images)
+        selection = self.selection(self.encoder(self.backbone(padded)), self.config.queries)
+        if objects is not None:
+            sides = _sides(padded)
+            targets = [Target(from_corners(boxes / sides), labels) for boxes, labels in objects]
+            return self._losses(selection, targets)
+
+        memory, _, best_cells, queries = selection
+        logits, boxes = self.decoder(queries, best_cells.boxes, memory)[-1]
+        if padded.shape != images.shape:
+            boxes = boxes * _sides(padded) / _sides(images)
+        return Predictions(logits, boxes)
+
+    def _losses(self, selection: Selection, targets: list[Target]) -> dict[str, Tensor]:
+        noisy = make_noisy_queries(targets, self.config.num_classes, self.config.denoising_pairs)
+        layers = self.decoder(
+            torch.cat([self.noisy_labels(noisy.labels), selection.queries], dim=1),
+            torch.cat([noisy.boxes, selection.best_cells.boxes], dim=1),
+            selection.memory,
+            noisy.visibility(selection.queries.shape[1]),
+        )
+        every_cell = selection.every_cell if self.dense_loss else None
+        return detr_losses(layers, selection.best_cells, every_cell, noisy, targets)
+
+    def detect(self, images: Tensor) -> list[Detections]:
+        logits, boxes = self(images)
+        # The best pairs of query and class; one-to-one training leaves no need for NMS.
+        scores, pairs = logits.float().sigmoid().flatten(1).topk(logits.shape[1])
+        queries, labels = pairs // logits.shape[2], pairs % logits.shape[2]
+        boxes = to_corners(boxes.take_along_dim(queries[..., None], 1)) * _sides(images)
+        return [Detections(*image) for image in zip(boxes, scores, labels, strict=True)]
+
+    def follow(self, recipe: Recipe) -> None:
+        self.dense_loss = recipe.dense_loss
+
+    def adapt_to(self, objects: Sequence[Objects]) -> None:
+        most = max(len(image.labels) for image in objects)
+        self.config = replace(self.config, queries=max(self.config.queries, most))
+
+    def layers_unlike(self, other: dict[str, Any]) -> Iterator[str]:
+        for option, layers in _LAYERS_BY_OPTION.items():
+            if other.get(option) != getattr(self.config, option):
+                yield from (f"encoder.{layer}" for layer in layers)
+
+    def class_layers(self) -> Iterator[str]:
+        yield from ("selection.class_head", "decoder.class_heads", "noisy_labels")
+
+
+def _sides(images: Tensor) -> Tensor:
+    height, width = images.shape[-2:]
+    return torch.tensor([width, height, width, height], dtype=torch.float32, device=images.device)

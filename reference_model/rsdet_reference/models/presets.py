@@ -1,0 +1,55 @@
+"""The named models."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from rsdet_reference.config import Recipe
+from rsdet_reference.errors import InputError
+from rsdet_reference.models.base import DetectionModel
+from rsdet_reference.models.detr import config as detr
+from rsdet_reference.models.detr.model import RTDETR
+
+
+@dataclass(frozen=True)
+class Preset:
+    build: Callable[[Any], DetectionModel]
+    config: Any
+    init: str  # the default starting weights
+    recipes: Mapping[str, Recipe]
+
+
+PRESETS = {
+    "orsso-detr": Preset(RTDETR, detr.ORSSO_DETR, "coco", detr.RECIPES),
+    "orsso-detr-nano": Preset(RTDETR, detr.ORSSO_DETR_NANO, "resnet18.a1_in1k", detr.RECIPES),
+    "rtdetr-r18": Preset(RTDETR, detr.RTDETR_R18, "coco", detr.RECIPES),
+}
+
+
+def find_preset(name: str) -> Preset:
+    if name not in PRESETS:
+        raise InputError(f"there is no model {name!r}; choose from {', '.join(PRESETS)}")
+    return PRESETS[name]
+
+
+def model_config(name: str, **options: Any) -> Any:
+    """The named model's config, with the options in place of its own values."""
+    config = find_preset(name).config
+    known = [field.name for field in fields(config)]
+    for option in options:
+        if option not in known:
+            raise InputError(f"{name} has no option {option!r}; it has {', '.join(known)}")
+    # JSON has no tuples.
+    return replace(
+        config, **{k: tuple(v) if isinstance(v, list) else v for k, v in options.items()}
+    )
+
+
+def build_model(name: str, num_classes: int = 10, **options: Any) -> DetectionModel:
+    """Build a named model with random weights. Nothing is downloaded.
+
+    >>> model = build_model("orsso-detr", num_classes=10, fcm=False)
+    >>> sum(parameter.numel() for parameter in model.parameters())
+    19639426
+    """
+    return find_preset(name).build(model_config(name, num_classes=num_classes, **options))

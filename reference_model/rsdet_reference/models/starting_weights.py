@@ -1,0 +1,102 @@
+"""Building a model from the weights that `--init` names."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import hf_hub_download
+from torch import Tensor
+
+from rsdet_reference.console import say
+from rsdet_reference.errors import InputError
+from rsdet_reference.models.base import DetectionModel
+from rsdet_reference.models.detr import published
+from rsdet_reference.models.presets import build_model
+from rsdet_reference.models.timm_backbone import TimmBackbone, has_timm_weights
+from rsdet_reference.models.weights import WEIGHTS_NAME, read_weights
+
+_CHOICES = "coco, none, a local safetensors file, or a timm model such as resnet18.a1_in1k"
+
+
+def start_model(name: str, init: str, class_names: list[str], **options: Any) -> DetectionModel:
+    """Build the named model, and fill it from `init`."""
+    options["num_classes"] = len(class_names)
+    if init == "none":
+        say("Starting from random weights.")
+        return build_model(name, **options)
+    if init in published.REPOSITORIES:
+        repository = published.REPOSITORIES[init]
+        try:
+            path = Path(hf_hub_download(repository, WEIGHTS_NAME))
+        except Exception as error:  # the client's errors have no common base
+            raise _unreachable(repository, error) from error
+        return _start_from_file(name, path, repository, class_names, options)
+    if Path(init).exists():
+        return _start_from_file(name, Path(init), init, class_names, options)
+    if has_timm_weights(backbone := init.removeprefix("timm/")):
+        return _start_from_timm(name, backbone, options)
+    raise InputError(f"--init {init} is neither a file nor a known name; give {_CHOICES}")
+
+
+def _start_from_timm(name: str, backbone: str, options: dict[str, Any]) -> DetectionModel:
+    model = build_model(name, **options, backbone=backbone)
+    try:
+        pretrained = TimmBackbone(backbone, pretrained=True)
+    except Exception as error:
+        raise _unreachable(f"timm/{backbone}", error) from error
+    model.backbone.load_state_dict(pretrained.state_dict())
+    say(f"The backbone is timm's {backbone}, with its weights. All other layers are new.")
+    return model
+
+
+def _start_from_file(
+    name: str, path: Path, source: str, class_names: list[str], options: dict[str, Any]
+) -> DetectionModel:
+    tensors, card = read_weights(path)
+    if card is None:
+        tensors, config = published.rename(tensors), asdict(published.CONFIG)
+    else:
+        config = card.config
+    # Weights that were trained on a timm backbone bring it along.
+    backbone = {"backbone": config["backbone"]} if config.get("backbone") else {}
+    model = build_model(name, **options, **backbone)
+
+    may_be_new = list(model.layers_unlike(config))
+    if card is None or card.class_names != class_names:
+        # Rows that stand for other classes are no start, even where their number is the same.
+        class_layers = list(model.class_layers())
+        tensors = {key: value for key, value in tensors.items() if not _layer(key, class_layers)}
+        may_be_new += class_layers
+    new = _fill(model, tensors, may_be_new, source)
+    say(f"Starting from {source}. New layers: {', '.join(new) or 'none'}.")
+    return model
+
+
+def _fill(
+    model: DetectionModel, tensors: dict[str, Tensor], may_be_new: list[str], source: str
+) -> list[str]:
+    """Load what fits, and return the layers that stay new."""
+    state = model.state_dict()
+    fitting = {k: tensors[k] for k in state if k in tensors and tensors[k].shape == state[k].shape}
+    # A frozen BatchNorm is saved without its count of batches, which nothing reads.
+    unfilled = [k for k in state if k not in fitting and not k.endswith("num_batches_tracked")]
+    if unexpected := [key for key in unfilled if not _layer(key, may_be_new)]:
+        raise InputError(
+            f"{source} leaves {len(unexpected)} tensors of unchanged layers unfilled, such as "
+            f"{unexpected[0]}: it holds another model. Change --model, or give --init as {_CHOICES}"
+        )
+    model.load_state_dict(fitting, strict=False)
+    return list(dict.fromkeys(_layer(key, may_be_new) for key in unfilled))
+
+
+def _layer(key: str, layers: list[str]) -> str:
+    """The one of `layers` that holds the tensor `key`, or an empty string."""
+    return next((layer for layer in layers if f"{key}.".startswith(f"{layer}.")), "")
+
+
+def _unreachable(repository: str, error: Exception) -> InputError:
+    cause = str(error).strip().partition("\n")[0] or type(error).__name__
+    return InputError(
+        f"could not fetch {repository} from the Hugging Face hub ({cause}). "
+        f"Try again, or choose other starting weights: --init takes {_CHOICES}"
+    )

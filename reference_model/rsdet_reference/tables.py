@@ -1,0 +1,52 @@
+"""Reports as tables, for people to read."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from rsdet_reference.console import results
+
+
+def print_evaluation(report: dict[str, Any]) -> None:
+    results.print(
+        f"{report['images']} {report['split']} images, scored in percent, "
+        f"with up to {report['max_detections']} detections for each image and class"
+    )
+    names = ["AP50", "AP75", "AP", "APs", "APm", "APl"]
+    _print(["", *names], [["all classes", *(_percent(report[name]) for name in names)]])
+    _print(
+        ["class", "objects", "AP50", "AP"],
+        (
+            [row["class"], str(row["objects"]), _percent(row["AP50"]), _percent(row["AP"])]
+            for row in report["per_class"]
+        ),
+    )
+
+
+def print_info(report: dict[str, Any]) -> None:
+    size = report["size"]
+    results.print(f"{report['model']}, {report['classes']} classes, one {size}×{size} image")
+    _print(
+        ["part", "parameters", "GMACs", "GFLOPs"],
+        (
+            [name, f"{part['parameters']:,}", f"{part['gmacs']:.2f}", f"{part['gflops']:.2f}"]
+            for name, part in (*report["parts"].items(), ("total", report))
+        ),
+    )
+    skipped = (name.partition("::")[2] for name in sorted(report["uncounted"]))
+    results.print(f"Operators that are not counted: {', '.join(skipped)}")
+
+
+def _print(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(header[0], box=box.SIMPLE_HEAD)
+    for name in header[1:]:
+        table.add_column(name, justify="right")
+    for row in rows:
+        table.add_row(*row)
+    results.print(table)
+
+
+def _percent(value: float | None) -> str:
+    return "–" if value is None else f"{100 * value:.1f}"

@@ -1,0 +1,178 @@
+"""A training run, from the options to the saved weights."""
+
+import os
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from rsdet_reference.config import Precision
+from rsdet_reference.console import progress_bar, say
+from rsdet_reference.data import Dataset, read_dataset
+from rsdet_reference.data.loader import Batches
+from rsdet_reference.devices import pick_device
+from rsdet_reference.errors import InputError, require_at_least
+from rsdet_reference.evaluation import evaluate
+from rsdet_reference.inference import Detector
+from rsdet_reference.models import DetectionModel
+from rsdet_reference.models.starting_weights import start_model
+from rsdet_reference.models.weights import ModelCard, save_weights
+from rsdet_reference.training.curves import History
+from rsdet_reference.training.run_folder import RunFolder
+from rsdet_reference.training.settings import Settings, fingerprint
+from rsdet_reference.training.trainer import Trainer, make_fabric
+
+
+def train(
+    data: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    stop_after: int | None = None,
+    device: str | None = None,
+    precision: Precision | None = None,
+    workers: int | None = None,
+    **options: Any,
+) -> Path:
+    """Train a detector as `rsdet train` does, and return the path of its weights.
+
+    `options` are the fields of `TrainOptions` and `ModelOptions`, such as `model="rtdetr-r18"`,
+    `epochs=10` or `fcm=False`.
+    """
+    require_at_least(1, stop_after=stop_after)
+    require_at_least(0, workers=workers)
+    if resume and (overwrite or out is None):
+        raise InputError("--resume needs the run's folder as --out, and no --overwrite")
+    fabric = make_fabric(pick_device(device), precision)
+    folder = RunFolder(out)
+    options = {name: value for name, value in options.items() if value is not None}
+    saved = folder.load_checkpoint() if resume else None
+    if saved:
+        settings = Settings.from_saved(saved["settings"], options)
+    else:
+        settings = Settings.from_options(options)
+        if not overwrite:
+            folder.refuse_if_used()
+
+    dataset = read_dataset(data, holdout=settings.holdout, negatives=settings.negatives)
+    for note in dataset.notes:
+        say(note)
+    model, card = _resumed_model(saved, dataset) if saved else _new_model(settings, dataset)
+    if workers is None:  # on a CPU the model needs the cores more
+        workers = 0 if fabric.device.type == "cpu" else min(8, (os.cpu_count() or 1) - 1)
+    batches = Batches(dataset.split("train"), settings.recipe, workers)
+    trainer = Trainer(fabric, model, settings.recipe, len(batches))
+    if saved:
+        trainer.load_state_dict(saved["trainer"])
+
+    folder.path.mkdir(parents=True, exist_ok=True)
+    history = saved["history"] if saved else []
+    _Run(folder, settings, dataset, card, batches, trainer, history).go_on(stop_after)
+    return folder.weights
+
+
+def _new_model(settings: Settings, dataset: Dataset) -> tuple[DetectionModel, ModelCard]:
+    objects = [sample.objects for sample in dataset.require_split("train")]
+    if not any(len(image.labels) for image in objects):
+        raise InputError(f"the training images of {dataset.path} have no objects to learn from")
+    torch.manual_seed(settings.recipe.seed)
+    names = dataset.class_names
+    model = start_model(settings.model, settings.init, names, **settings.model_options)
+    model.adapt_to(objects)
+    card = ModelCard(
+        settings.model,
+        asdict(model.config),
+        names,
+        dataset.class_ids,
+        settings.recipe.size,
+        settings.init,
+        settings.holdout,
+    )
+    return model, card
+
+
+def _resumed_model(saved: dict[str, Any], dataset: Dataset) -> tuple[DetectionModel, ModelCard]:
+    if saved["data"] != fingerprint(dataset):
+        raise InputError(
+            f"{dataset.path} has other images or labels than this run was trained on; "
+            "give the same dataset, or start a new run with this one's weights as --init"
+        )
+    card = ModelCard(**saved["card"])
+    return card.build(), card
+
+
+@dataclass
+class _Run:
+    folder: RunFolder
+    settings: Settings
+    dataset: Dataset
+    card: ModelCard
+    batches: Batches
+    trainer: Trainer
+    history: History
+
+    def go_on(self, stop_after: int | None) -> None:
+        recipe, done = self.settings.recipe, len(self.history)
+        last = min(recipe.epochs, done + (stop_after or recipe.epochs))
+        if done >= last:
+            say(f"{self.folder.path} has done {done} epochs already; raise --epochs to go on.")
+            return
+        say(
+            f"Training {self.settings.model} on {len(self.dataset.split('train'))} images at "
+            f"{recipe.size} px, on {self.trainer.fabric.device}, with the "
+            f"{self.settings.recipe_name} recipe, into {self.folder.path}"
+        )
+        for epoch in range(done, last):
+            started = time.perf_counter()
+            row = {"epoch": epoch + 1, **self._train_epoch(epoch, last), **self._validate()}
+            row["seconds"] = time.perf_counter() - started
+            self.history.append(row)
+            self._save()
+            shown = [f"{k} {row[k]:.3f}" for k in ("loss", "val_AP50", "val_AP") if k in row]
+            shown += [f"{row['skipped']} steps skipped"] if row["skipped"] else []
+            say(f"epoch {epoch + 1}/{recipe.epochs}  {'  '.join(shown)}  {row['seconds']:.0f} s")
+
+    def _train_epoch(self, epoch: int, last: int) -> dict[str, float]:
+        losses = []
+        with progress_bar() as bar:
+            # The bar spans the whole run, and so does its estimate of the time left.
+            steps, title = len(self.batches), f"epoch {epoch + 1}/{self.settings.recipe.epochs}"
+            task = bar.add_task(title, total=last * steps, completed=epoch * steps)
+            for images, objects in self.batches.of_epoch(epoch):
+                if step_losses := self.trainer.step(images, objects):
+                    losses.append(step_losses)
+                    bar.update(task, description=f"{title}  loss {sum(step_losses.values()):5.2f}")
+                bar.advance(task)
+        names = losses[0] if losses else ()
+        means = {f"loss_{name}": fmean(step[name] for step in losses) for name in names}
+        total = {"loss": sum(means.values())} if means else {}
+        return {**total, **means, "lr": self.trainer.lr, "skipped": steps - len(losses)}
+
+    def _validate(self) -> dict[str, float]:
+        if not self.dataset.split("val"):
+            return {}
+        detector = Detector(self.trainer.average.model, self.card)
+        scores = evaluate(detector, self.dataset, split="val").coco.summary
+        return {
+            f"val_{name}": score for name in ("AP", "AP50") if (score := scores[name]) is not None
+        }
+
+    def _save(self) -> None:
+        # Without validation images every epoch ties, and the latest wins.
+        scores = [row.get("val_AP", 0) for row in self.history]
+        if scores[-1] == max(scores):
+            save_weights(self.folder.weights, self.trainer.average.model, self.card)
+        self.folder.save_history(self.history)
+        self.folder.save_checkpoint(
+            {
+                "settings": asdict(self.settings),
+                "card": asdict(self.card),
+                "data": fingerprint(self.dataset),
+                "history": self.history,
+                "trainer": self.trainer.state_dict(),
+            }
+        )

@@ -1,0 +1,59 @@
+"""The files of a training run."""
+
+import csv
+import os
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rsdet_reference.errors import InputError
+from rsdet_reference.files import replacing, unused_path
+from rsdet_reference.models.weights import WEIGHTS_NAME, check_version
+from rsdet_reference.training.curves import History, plot_curves
+
+FORMAT_VERSION = 1
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str] | None) -> None:
+        self.path = unused_path(Path("runs/train")) if path is None else Path(path)
+        self.weights = self.path / WEIGHTS_NAME
+        self.checkpoint = self.path / "checkpoint.pt"
+        self.metrics = self.path / "metrics.csv"
+        self.curves = self.path / "curves.png"
+
+    def refuse_if_used(self) -> None:
+        if any(f.exists() for f in (self.weights, self.checkpoint, self.metrics, self.curves)):
+            raise InputError(
+                f"{self.path} holds an earlier run; go on with --resume, "
+                "replace it with --overwrite, or choose another --out"
+            )
+
+    def save_checkpoint(self, state: dict[str, Any]) -> None:
+        with replacing(self.checkpoint) as partial:
+            torch.save({"format_version": FORMAT_VERSION, **state}, partial)
+
+    def load_checkpoint(self) -> dict[str, Any]:
+        if not self.checkpoint.is_file():
+            raise InputError(f"{self.checkpoint} does not exist, so there is nothing to resume")
+        try:
+            state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
+            version = state["format_version"]
+        except (EOFError, KeyError, OSError, RuntimeError, pickle.UnpicklingError) as error:
+            raise InputError(
+                f"{self.checkpoint} is damaged, or not from rsdet train; "
+                f"start a new run with --init {self.weights}"
+            ) from error
+        check_version(self.checkpoint, version, FORMAT_VERSION)
+        return state
+
+    def save_history(self, history: History) -> None:
+        columns = dict.fromkeys(column for row in history for column in row)
+        with replacing(self.metrics) as partial, partial.open("w", newline="") as file:
+            writer = csv.DictWriter(file, columns)
+            writer.writeheader()
+            writer.writerows({k: f"{value:.6g}" for k, value in row.items()} for row in history)
+        with replacing(self.curves) as partial:
+            plot_curves(history).savefig(partial, format="png", dpi=110)

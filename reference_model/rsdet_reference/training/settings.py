@@ -1,0 +1,72 @@
+"""From the options that a user gave to all the settings of a run."""
+
+import hashlib
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
+
+from rsdet_reference.config import Recipe, TrainOptions
+from rsdet_reference.data import Dataset
+from rsdet_reference.errors import InputError
+from rsdet_reference.models.presets import find_preset, model_config
+
+_RECIPE_OPTIONS = ("epochs", "size", "batch", "lr", "seed")
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: str
+    model_options: dict[str, Any]
+    init: str
+    recipe_name: str
+    recipe: Recipe
+    holdout: bool
+    negatives: bool
+
+    @classmethod
+    def from_options(cls, options: dict[str, Any]) -> "Settings":
+        model = options.get("model", "orsso-detr")
+        preset = find_preset(model)
+        recipe_name = options.get("recipe", "default")
+        if recipe_name not in preset.recipes:
+            raise InputError(f"recipe must be {' or '.join(preset.recipes)}, got {recipe_name!r}")
+        changes = {name: options[name] for name in _RECIPE_OPTIONS if name in options}
+        own = {field.name for field in fields(TrainOptions)}
+        model_options = {name: value for name, value in options.items() if name not in own}
+        model_config(model, **model_options)  # fails now, and not after a download
+        return cls(
+            model,
+            model_options,
+            str(options.get("init", preset.init)),
+            recipe_name,
+            replace(preset.recipes[recipe_name], **changes),
+            options.get("holdout", False),
+            options.get("negatives", False),
+        )
+
+    @classmethod
+    def from_saved(cls, saved: dict[str, Any], options: dict[str, Any]) -> "Settings":
+        """The settings of a run that goes on. Options may repeat them, and may change `epochs`."""
+        settings = cls(**(saved | {"recipe": Recipe(**saved["recipe"])}))
+        started_with = (
+            asdict(model_config(settings.model, **settings.model_options))
+            | saved
+            | saved["recipe"]
+            | {"recipe": settings.recipe_name}
+        )
+        for name, value in options.items():
+            if name != "epochs" and str(value) != str(started_with.get(name)):
+                raise InputError(
+                    f"this run was started with {name}={started_with.get(name)}, not {value}; "
+                    "leave that option out, or start a new run"
+                )
+        epochs = options.get("epochs", settings.recipe.epochs)
+        return replace(settings, recipe=replace(settings.recipe, epochs=epochs))
+
+
+def fingerprint(data: Dataset) -> str:
+    """Changes with the classes, training labels or their split, but not if the folder moves."""
+    digest = hashlib.sha256(repr(data.class_names).encode())
+    for sample in (*data.split("train"), *data.split("val")):
+        facts = sample.path.name, sample.split, [part.tolist() for part in sample.objects]
+        digest.update(repr(facts).encode())
+    return digest.hexdigest()
