@@ -4,10 +4,12 @@ from rsdet_blocks.c3k2 import C3K2
 from rsdet_blocks.cond_conv import CondConv2d
 from rsdet_blocks.cond_conv_downsample import CondConvDownsample
 from rsdet_blocks.conv_norm_act import ConvNormAct
+from rsdet_blocks.dense_block import DenseBlock
 from rsdet_blocks.dyt import DyT, DyT2d
 from rsdet_blocks.eucb import EUCB
 from rsdet_blocks.fcm import FCM
 from rsdet_blocks.fuse import fuse
+from rsdet_blocks.res2_unit import Res2Unit
 
 __all__ = [
     "C3K2",
@@ -16,7 +18,9 @@ __all__ = [
     "CondConv2d",
     "CondConvDownsample",
     "ConvNormAct",
+    "DenseBlock",
     "DyT",
     "DyT2d",
+    "Res2Unit",
     "fuse",
 ]

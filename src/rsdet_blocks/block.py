@@ -29,6 +29,9 @@ class Fusable(nn.Module):
 class Block(Fusable):
     """A layer from one (batch, in_channels, height, width) map to one of out_channels."""
 
+    # `fuse` sets this on the blocks whose output goes to other people's code.
+    keeps_layout = False
+
     def __init__(self, in_channels: int, out_channels: int | None) -> None:
         super().__init__()
         self.in_channels = check_int("in_channels", in_channels)
@@ -38,6 +41,10 @@ class Block(Fusable):
 
     def check_input(self, x: Tensor) -> None:
         check_feature_map(self, x, self.in_channels)
+
+    def match_layout(self, y: Tensor, x: Tensor) -> Tensor:
+        """Channels-last weights give channels-last results, on which a later `view` would fail."""
+        return y.contiguous() if self.keeps_layout and not is_channels_last(x) else y
 
     def reset_parameters(self) -> None:
         """Draw new starting weights, as needed after `to_empty` on a block built on "meta"."""

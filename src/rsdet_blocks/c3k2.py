@@ -59,4 +59,4 @@ class C3K2(Block):
         for bottleneck in self.bottlenecks:
             y = y + bottleneck(y)
             maps.append(y)
-        return self.merge(torch.cat(maps, dim=1))
+        return self.match_layout(self.merge(torch.cat(maps, dim=1)), x)

@@ -81,7 +81,9 @@ class CondConv2d(Block):
             y = self._multiply_patches(x, routing)
         else:
             y = self._convolve_each_image(x, routing)
-        return y if self.bias is None else y + self.bias.to(y.dtype)[:, None, None]
+        if self.bias is not None:
+            y = y + self.bias.to(y.dtype)[:, None, None]
+        return self.match_layout(y, x)
 
     @property
     def _is_pointwise(self) -> bool:

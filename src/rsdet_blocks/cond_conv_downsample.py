@@ -57,7 +57,7 @@ class CondConvDownsample(Block):
 
     def forward(self, x: Tensor) -> Tensor:
         self.check_input(x)
-        return self.act(self.norm(self.conv(self.mix(x))))
+        return self.match_layout(self.act(self.norm(self.conv(self.mix(x)))), x)
 
     def fuse_own_layers(self) -> None:
         # Factorized experts stay apart: multiplied out, they would each run in an ONNX file.

@@ -1,5 +1,7 @@
 """Convolution, BatchNorm and activation: the unit that the other blocks are made of."""
 
+from typing import TypedDict
+
 import torch
 from torch import Tensor, nn
 
@@ -9,8 +11,18 @@ from rsdet_blocks.checks import check_divides, check_int, check_odd
 from rsdet_blocks.folding import fold_norm, make_in_place
 
 
+class NormSettings(TypedDict):
+    eps: float
+    momentum: float
+
+
+YOLO_NORM = NormSettings(eps=1e-3, momentum=0.03)  # for the blocks that come from YOLOv5 models
+
+
 class ConvNormAct(Block):
     """y = act(BN(conv(x))), padded so that only the stride changes the size.
+
+    `eps` and `momentum` are those of the BatchNorm.
 
     Shapes: (B, in_channels, H, W) to (B, out_channels, ⌈H / stride⌉, ⌈W / stride⌉).
 
@@ -27,6 +39,8 @@ class ConvNormAct(Block):
         stride: int = 1,
         groups: int = 1,
         activation: Activation = "silu",
+        eps: float = 1e-5,
+        momentum: float = 0.1,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -46,12 +60,12 @@ class ConvNormAct(Block):
             bias=False,
             **place,
         )
-        self.norm: nn.Module = nn.BatchNorm2d(self.out_channels, **place)
+        self.norm: nn.Module = nn.BatchNorm2d(self.out_channels, eps, momentum, **place)
         self.act = make_activation(activation).to(**place)
 
     def forward(self, x: Tensor) -> Tensor:
         self.check_input(x)
-        return self.act(self.norm(self.conv(x)))
+        return self.match_layout(self.act(self.norm(self.conv(x))), x)
 
     def fuse_own_layers(self) -> None:
         self.conv, self.norm = fold_norm(self.conv, self.norm)

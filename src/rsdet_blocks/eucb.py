@@ -60,11 +60,11 @@ class EUCB(Block):
 
     def forward(self, x: Tensor) -> Tensor:
         self.check_input(x)
-        x = F.interpolate(x, scale_factor=float(self.scale_factor), mode=self.mode)
-        x = self.depthwise(x)
+        y = F.interpolate(x, scale_factor=float(self.scale_factor), mode=self.mode)
+        y = self.depthwise(y)
         if self.shuffle_groups > 1:
-            x = _shuffle(x, self.shuffle_groups)
-        return self.pointwise(x)
+            y = _shuffle(y, self.shuffle_groups)
+        return self.match_layout(self.pointwise(y), x)
 
     def fuse_own_layers(self) -> None:
         # Shuffling the map equals unshuffling the columns of the dense layer that reads it.

@@ -71,7 +71,8 @@ class FCM(Block):
         semantic, spatial = self.semantic(x1), self.spatial(x2)
         channel_weights = self.channel_gate(semantic).sigmoid()
         pixel_weights = self.pixel_gate(spatial).sigmoid()
-        return self.project(torch.addcmul(semantic * pixel_weights, spatial, channel_weights))
+        y = torch.addcmul(semantic * pixel_weights, spatial, channel_weights)
+        return self.match_layout(self.project(y), x)
 
 
 class MeanOfDepthwiseConv(nn.Conv2d):

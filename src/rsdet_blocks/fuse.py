@@ -3,12 +3,12 @@
 import copy
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from rsdet_blocks.block import Block, Fusable, is_channels_last
+from rsdet_blocks.block import Block, Fusable
 from rsdet_blocks.folding import fold_norm
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -34,9 +34,9 @@ def fuse(module: Module) -> Module:
     with torch.no_grad():
         _fuse_tree(fused)
     for part in pending:
-        part.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        part.to(memory_format=torch.channels_last)
         if isinstance(part, Block):
-            part.register_forward_hook(_keep_layout, with_kwargs=True)
+            part.keeps_layout = True
     return fused.eval().requires_grad_(False)
 
 
@@ -63,8 +63,3 @@ def _fuse_tree(module: nn.Module) -> None:
 def _has_hooks(module: nn.Module) -> bool:
     # Pruning and spectral norm rebuild the weight in a hook, which would undo a fold.
     return bool(module._forward_hooks or module._forward_pre_hooks)
-
-
-def _keep_layout(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], y: Tensor) -> Tensor:
-    x = args[0] if args else kwargs["x"]
-    return y if is_channels_last(x) else y.contiguous()
