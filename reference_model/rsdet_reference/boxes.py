@@ -1,5 +1,6 @@
 """Boxes as they pass between data, models and scoring: (N, 4), xyxy, in pixels."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -25,6 +26,11 @@ class Detections(NamedTuple):
 
 def clip_boxes(boxes: Tensor, width: float, height: float) -> Tensor:
     return boxes.clamp(min=0).minimum(boxes.new_tensor([width, height, width, height]))
+
+
+def rescale_boxes(boxes: Tensor, old: Sequence[int], new: Sequence[int]) -> Tensor:
+    """Follow an image that is resized from one (height, width) to another."""
+    return boxes * boxes.new_tensor([new[1] / old[1], new[0] / old[0]] * 2)
 
 
 def box_sizes(boxes: Tensor) -> Tensor:

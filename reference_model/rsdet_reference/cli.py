@@ -51,18 +51,26 @@ def demo(
 
 @app.command
 def info(
-    model: str, *, classes: int = 10, size: int = 640, options: Model = None, json: Flag = False
+    model: str,
+    *,
+    classes: int = 10,
+    size: int = 640,
+    backbone: str | None = None,
+    options: Model = None,
+    json: Flag = False,
 ) -> None:
     """Show a model's parameters and GFLOPs, by part.
 
     Parameters
     ----------
     model
-        orsso-detr, orsso-detr-nano or rtdetr-r18.
+        orsso-detr, orsso-detr-nano, rtdetr-r18, i-yolo-v5 or yolov5s.
     classes
         The number of classes.
     size
         The side of the image, in pixels.
+    backbone
+        A timm model in place of a DETR's own backbone, as train's --init gives it.
     json
         Print the figures as JSON.
     """
@@ -70,7 +78,8 @@ def info(
     def figures(cost: Any) -> dict[str, Any]:
         return {"parameters": cost.parameters, "gmacs": cost.macs / 1e9, "gflops": cost.flops / 1e9}
 
-    cost = api.model_info(model, classes, size, **_given(options))
+    swapped = {"backbone": backbone} if backbone else {}
+    cost = api.model_info(model, classes, size, **_given(options), **swapped)
     report = {"model": model, "classes": classes, "size": size, **figures(cost)}
     report["parts"] = {name: figures(part) for name, part in cost.parts.items()}
     report["uncounted"] = cost.uncounted
@@ -149,8 +158,11 @@ def evaluate(
     data: Path,
     *,
     split: Literal["train", "val", "test"] | None = None,
+    threshold: float = 0.25,
+    plots: Path | None = None,
     size: int | None = None,
     queries: int | None = None,
+    nms: float | None = None,
     device: str | None = None,
     json: Flag = False,
 ) -> None:
@@ -164,17 +176,27 @@ def evaluate(
         NWPU VHR-10's folder, a COCO folder, or a COCO JSON file.
     split
         By default test, or val where there is no test split.
+    threshold
+        The lowest score that counts for precision, recall and miss rates.
+    plots
+        A folder for pictures of the precision-recall curves and the confusion matrix.
     size
-        The side that images are resized to; by default that of training.
+        The side that images are fitted to; by default that of training.
     queries
         The most objects to find in an image; by default that of training.
+    nms
+        Drop doubles that overlap by more than this IoU. Try 0.5 for a briefly trained DETR.
     device
         cpu, cuda or cuda:N; by default a GPU if there is one.
     json
         Print the scores as JSON, from 0 to 1.
     """
-    detector = api.Detector.load(weights, device=device, size=size, queries=queries)
-    (_print_json if json else print_evaluation)(api.evaluate(detector, data, split=split).report())
+    detector = api.Detector.load(weights, device=device, size=size, queries=queries, nms=nms)
+    evaluation = api.evaluate(detector, data, split=split, threshold=threshold)
+    (_print_json if json else print_evaluation)(evaluation.report())
+    if plots:
+        evaluation.save_plots(plots)
+        say(f"The plots are in {plots}")
 
 
 @app.command
@@ -183,9 +205,10 @@ def predict(
     source: Path,
     *,
     out: Path | None = None,
-    threshold: float = 0.3,
+    threshold: float | None = None,
     size: int | None = None,
     queries: int | None = None,
+    nms: float | None = None,
     device: str | None = None,
     json: Flag = False,
 ) -> int:
@@ -200,17 +223,19 @@ def predict(
     out
         The folder for the results; by default a new one under runs/.
     threshold
-        The lowest score to keep.
+        The lowest score to keep; by default 0.3 for a DETR and 0.25 for a YOLO.
     size
-        The side that images are resized to; by default that of training.
+        The side that images are fitted to; by default that of training.
     queries
         The most objects to find in an image; by default that of training.
+    nms
+        Drop doubles that overlap by more than this IoU. Try 0.5 for a briefly trained DETR.
     device
         cpu, cuda or cuda:N; by default a GPU if there is one.
     json
         Also print predictions.json.
     """
-    detector = api.Detector.load(weights, device=device, size=size, queries=queries)
+    detector = api.Detector.load(weights, device=device, size=size, queries=queries, nms=nms)
     result = api.predict_files(detector, source, out, threshold=threshold)
     images, failures = result.report["images"], result.report["failures"]
     if json:
@@ -229,6 +254,11 @@ def run(arguments: Sequence[str]) -> int:
     except (CycloptsError, InputError, TrainingError, OSError) as error:
         say(f"rsdet: {error}")
         return 2 if isinstance(error, CycloptsError) else 1
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":  # by name, so that --help needs no torch
+            raise
+        say("rsdet: the GPU is out of memory; lower --batch or --size, or use --device cpu")
+        return 1
 
 
 def _given(options: ModelOptions | TrainOptions | None) -> dict[str, Any]:

@@ -18,8 +18,10 @@ class Recipe:
     weight_decay: float  # on matrices and kernels only
     clip_norm: float
     warmup_share: float  # of all steps
-    decay_share: float  # the last share of all steps, over which the rate falls to zero
-    augmentation: Literal["aerial", "rtdetr"]
+    decay_share: float  # the last share of all steps, over which the rate falls
+    augmentation: Literal["aerial", "mosaic", "rtdetr"]
+    decay_shape: Literal["cosine", "linear"] = "linear"
+    final_lr_ratio: float = 0  # where the fall ends, as a share of `lr`
     size_jitter: float = 0  # each batch has its own size, within this share of `size`
     ema: tuple[float, int] | None = None  # decay and ramp steps; None scales both to the run
     dense_loss: bool = False
@@ -55,6 +57,12 @@ class ModelOptions:
         Bottlenecks in each C3K2: 1 fits the paper's counts, 2 its text.
     factorized
         Let the downsampling experts share their spatial part, as the paper's counts need.
+    res2
+        Use Res2Units in the YOLO backbone.
+    dense
+        Use DenseBlocks in the YOLO neck.
+    p2
+        Give the YOLO a fourth output, at stride 4.
     queries
         The most objects that the model can find in one image.
     """
@@ -67,6 +75,9 @@ class ModelOptions:
     refine: bool | None = None
     c3k2_blocks: int | None = None
     factorized: bool | None = None
+    res2: bool | None = None
+    dense: bool | None = None
+    p2: bool | None = None
     queries: int | None = None
 
 
@@ -77,7 +88,7 @@ class TrainOptions:
     Parameters
     ----------
     model
-        orsso-detr (the default), orsso-detr-nano or rtdetr-r18.
+        orsso-detr (the default), orsso-detr-nano, rtdetr-r18, i-yolo-v5 or yolov5s.
     init
         Starting weights: coco, none, a local file, or a timm model such as resnet18.a1_in1k.
     recipe
@@ -85,7 +96,7 @@ class TrainOptions:
     epochs
         Passes over the training images.
     size
-        The side, in pixels, of the square that images are resized to.
+        The side, in pixels, of the square that images are fitted to.
     batch
         Images in a step.
     lr

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 
 
@@ -20,7 +19,15 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def unused_path(path: Path) -> Path:
-    """`path`, or else the first of `path-2`, `path-3`, … that doesn't exist."""
-    names = (path.name if number == 1 else f"{path.name}-{number}" for number in count(1))
-    return next(free for name in names if not (free := path.with_name(name)).exists())
+def new_folder(path: Path) -> Path:
+    """Create `path`, or else the first free one of `path-2`, `path-3`, …"""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    folder, number = path, 1
+    while True:
+        try:
+            folder.mkdir()  # claims the name against a command started at the same moment
+        except FileExistsError:
+            number += 1
+            folder = path.with_name(f"{path.name}-{number}")
+        else:
+            return folder

@@ -1,11 +1,13 @@
 """One way to read an image and fit it to a model, for training, scoring and drawing alike."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 from torchvision.transforms.v2 import functional as TF
 
@@ -14,6 +16,7 @@ from rsdet_reference.errors import InputError
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor
 
 IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+LETTERBOX_GREY = 114
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -28,11 +31,8 @@ def list_images(folder: Path) -> list[Path]:
 def load_image(image: ImageLike) -> Tensor:
     """Give an image as (3, H, W) uint8 RGB, turned upright by its EXIF tag."""
     if isinstance(image, str | os.PathLike):
-        try:
-            with Image.open(image) as opened:
-                return _from_pil(opened)
-        except (OSError, ValueError, Image.DecompressionBombError) as error:
-            raise InputError(f"cannot read the image {image}: {error}") from error
+        with _opened(image) as opened:
+            return _from_pil(opened)
     if isinstance(image, Image.Image):
         return _from_pil(image)
     if isinstance(image, np.ndarray):
@@ -45,17 +45,44 @@ def load_image(image: ImageLike) -> Tensor:
     )
 
 
+def image_shape(path: Path) -> tuple[int, int]:
+    """The height and width that `load_image` would give."""
+    with _opened(path) as image:
+        on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (image.width, image.height) if on_its_side else (image.height, image.width)
+
+
+def fitted_shape(height: int, width: int, size: float) -> tuple[int, int]:
+    """The same proportions, with `size` for the longer side."""
+    scale = size / max(height, width)
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
 def resize(image: Tensor, height: int, width: int) -> Tensor:
     return TF.resize(image, [height, width], antialias=True)
 
 
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as image:
+            yield image
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"cannot read the image {path}: {error}") from error
+
+
 def _from_pil(image: Image.Image) -> Tensor:
-    if image.mode.startswith(("I", "F")):  # converting would clip these at 255
-        raise InputError(
-            f"its pixels have more than 8 bits (mode {image.mode}); scale it to 8 bits"
-        )
+    if _has_deep_pixels(image):
+        raise InputError("its channels have more than 8 bits; scale it to 8 bits")
     upright = ImageOps.exif_transpose(image)
     return torch.from_numpy(np.array(upright.convert("RGB"))).permute(2, 0, 1)
+
+
+def _has_deep_pixels(image: Image.Image) -> bool:
+    """Pillow would clip a deep grey image, and keep only the high byte of a colour one."""
+    tiff_bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, [8])
+    png_16 = image.format == "PNG" and ";16" in str(getattr(image, "tile", ""))
+    return image.mode.startswith(("I", "F")) or max(tiff_bits) > 8 or png_16
 
 
 def _from_pixels(pixels: Tensor, shape_problem: str) -> Tensor:

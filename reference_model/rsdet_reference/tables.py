@@ -23,6 +23,21 @@ def print_evaluation(report: dict[str, Any]) -> None:
             for row in report["per_class"]
         ),
     )
+    sizes = {"small": "under 0.12%", "medium": "up to 0.5%", "large": "above 0.5%"}
+    _print(
+        ["share of the image", "objects", "AP50", "AP", "missed"],
+        (
+            [f"{size}, {sizes[size]}", str(row["objects"])]
+            + [_percent(row[name]) for name in ("AP50", "AP", "miss_rate")]
+            for size, row in report["by_size"].items()
+        ),
+    )
+    results.print(
+        f"At IoU {report['iou']:g} and score {report['threshold']:g}: "
+        f"precision {_percent(report['precision'])}, recall {_percent(report['recall'])}, "
+        f"missed {_percent(report['miss_rate'])}\n"
+        f"{report['images_per_second']:.1f} images per second, at batch 1"
+    )
 
 
 def print_info(report: dict[str, Any]) -> None:

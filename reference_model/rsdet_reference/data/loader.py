@@ -1,7 +1,7 @@
 """Training batches that depend only on the seed and the epoch, and not on who loads them."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -77,7 +77,9 @@ class _Plan:
 class _Examples(torch.utils.data.Dataset[Batch | InputError]):
     def __init__(self, samples: Sequence[Sample], recipe: Recipe) -> None:
         # As arrays: a spawned worker would need a file descriptor for each tensor.
-        self.samples = [(s.path, *(part.numpy() for part in s.objects)) for s in samples]
+        self.samples = [
+            (s.path, s.objects.boxes.numpy(), s.objects.labels.numpy()) for s in samples
+        ]
         self.augment = AUGMENTATIONS[recipe.augmentation]
 
     def __getitem__(self, draws: list[Draw]) -> Batch | InputError:
@@ -90,7 +92,10 @@ class _Examples(torch.utils.data.Dataset[Batch | InputError]):
     def _example(self, draw: Draw) -> Example:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(draw.seed)
-            return self.augment(*self._load(draw.sample), draw.size)
+            return self.augment(*self._load(draw.sample), draw.size, self._load_any)
+
+    def _load_any(self) -> Example:
+        return self._load(int(torch.randint(len(self.samples), ())))
 
     def _load(self, index: int) -> Example:
         path, boxes, labels = self.samples[index]
@@ -99,5 +104,6 @@ class _Examples(torch.utils.data.Dataset[Batch | InputError]):
         return image, Objects(clipped, torch.from_numpy(labels))
 
 
-def _unchanged(batch: Batch) -> Batch:
+def _unchanged(batch: Any) -> Any:
+    """The default would rebuild each batch, looking for arrays to convert."""
     return batch

@@ -1,5 +1,5 @@
 """Scoring a detector."""
 
-from rsdet_reference.evaluation.evaluate import Evaluation, evaluate
+from rsdet_reference.evaluation.evaluate import Evaluation, average_precisions, evaluate
 
-__all__ = ["Evaluation", "evaluate"]
+__all__ = ["Evaluation", "average_precisions", "evaluate"]

@@ -1,5 +1,6 @@
 """COCO's average precision, for any detector."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from rsdet_reference.boxes import Detections
 from rsdet_reference.data import Sample
 
 COCO_CAP = 100
+_AREAS = [(0, math.inf), (0, 32**2), (32**2, 96**2), (96**2, math.inf)]  # all, then by size
 
 
 @dataclass(frozen=True)
@@ -20,39 +22,69 @@ class CocoMetrics:
 
     summary: dict[str, float | None]  # AP, AP50, AP75, APs, APm, APl
     per_class: list[dict[str, float | None]]  # AP and AP50, by label
+    curves: np.ndarray  # [label, recall in percent]: precision at IoU 0.5, or -1
     max_detections: int  # for each image and class
 
 
 def coco_metrics(
     samples: Sequence[Sample], found: Sequence[Detections], num_classes: int
 ) -> CocoMetrics:
-    # With COCO's fixed cap, a perfect detector would lose recall on a crowded image.
-    cap = max(COCO_CAP, *(len(sample.objects.labels) for sample in samples))
-    truth = _as_coco([(s.boxes, s.labels, s.ignore.int()) for s in samples], "iscrowd", num_classes)
-    guesses = _as_coco([(d.boxes, d.labels, d.scores) for d in found], "score", num_classes)
-    evaluator = COCOeval_faster(truth, guesses, "bbox", print_function=lambda *_: None)
-    evaluator.params.maxDets = [cap]
-    evaluator.evaluate()
-    evaluator.accumulate()
-
-    # Axes: IoU from 0.5 to 0.95, recall, class, and size (all, small, medium, large).
-    precision = evaluator.eval["precision"][..., 0]
+    precision = precision_table(samples, found, num_classes, _AREAS, [1] * len(samples))
     any_size = precision[..., 0]
-    summary = {"AP": _mean(any_size), "AP50": _mean(any_size[0]), "AP75": _mean(any_size[5])}
-    summary |= {f"AP{size}": _mean(precision[..., i]) for i, size in enumerate("sml", start=1)}
+    summary = {"AP": average(any_size), "AP50": average(any_size[0]), "AP75": average(any_size[5])}
+    summary |= {f"AP{size}": average(precision[..., i]) for i, size in enumerate("sml", start=1)}
     per_class = [
-        {"AP": _mean(any_size[:, :, label]), "AP50": _mean(any_size[0, :, label])}
+        {"AP": average(any_size[:, :, label]), "AP50": average(any_size[0, :, label])}
         for label in range(num_classes)
     ]
-    return CocoMetrics(summary, per_class, cap)
+    return CocoMetrics(summary, per_class, any_size[0].T, _cap(samples))
 
 
-def _as_coco(images: list[tuple[Tensor, Tensor, Tensor]], key: str, num_classes: int) -> COCO:
+def precision_table(
+    samples: Sequence[Sample],
+    found: Sequence[Detections],
+    num_classes: int,
+    areas: Sequence[tuple[float, float]],
+    units: Sequence[int],
+) -> np.ndarray:
+    """Precision by IoU (0.5 to 0.95), recall, class and range of area; -1 where undefined.
+
+    `units` gives, for each image, the pixels in one unit of area.
+    """
+    truth = [(s.boxes, s.labels, s.ignore.int()) for s in samples]
+    guesses = [(d.boxes, d.labels, d.scores) for d in found]
+    evaluator = COCOeval_faster(
+        _as_coco(truth, "iscrowd", num_classes, units),
+        _as_coco(guesses, "score", num_classes, units),
+        "bbox",
+        print_function=lambda *_: None,
+    )
+    evaluator.params.maxDets = [_cap(samples)]
+    evaluator.params.areaRng = [list(limits) for limits in areas]
+    evaluator.params.areaRngLbl = [str(limits) for limits in areas]
+    evaluator.evaluate()
+    evaluator.accumulate()
+    return evaluator.eval["precision"][..., 0]
+
+
+def average(precision: np.ndarray) -> float | None:
+    defined = precision[precision >= 0]
+    return float(defined.mean()) if defined.size else None
+
+
+def _cap(samples: Sequence[Sample]) -> int:
+    # With COCO's fixed cap, a perfect detector would lose recall on a crowded image.
+    return max(COCO_CAP, *(len(sample.objects.labels) for sample in samples))
+
+
+def _as_coco(
+    images: list[tuple[Tensor, Tensor, Tensor]], key: str, num_classes: int, units: Sequence[int]
+) -> COCO:
     annotations: list[dict[str, Any]] = []
-    for image_id, parts in enumerate(images, start=1):
+    for image_id, (parts, unit) in enumerate(zip(images, units, strict=True), start=1):
         for (x1, y1, x2, y2), label, value in zip(*(p.tolist() for p in parts), strict=True):
             ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": label + 1}
-            shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1)}
+            shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1) / unit}
             annotations.append({**ids, **shape, "iscrowd": 0, key: value})
     return COCO(
         {
@@ -61,8 +93,3 @@ def _as_coco(images: list[tuple[Tensor, Tensor, Tensor]], key: str, num_classes:
             "annotations": annotations,
         }
     )
-
-
-def _mean(precision: np.ndarray) -> float | None:
-    defined = precision[precision >= 0]
-    return float(defined.mean()) if defined.size else None

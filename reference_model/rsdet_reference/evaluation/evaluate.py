@@ -1,7 +1,11 @@
 """Running a detector over a split, and scoring what it finds."""
 
 import os
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -11,7 +15,14 @@ from rsdet_reference.console import progress_bar, say
 from rsdet_reference.data import Dataset, Sample, Split, read_dataset
 from rsdet_reference.errors import InputError
 from rsdet_reference.evaluation.coco_metrics import CocoMetrics, coco_metrics
+from rsdet_reference.evaluation.matching import IOU, Tally, tally
+from rsdet_reference.evaluation.plots import save_plots
+from rsdet_reference.evaluation.size_metrics import metrics_by_share, share_of
+from rsdet_reference.images import image_shape, load_image
 from rsdet_reference.inference import Detector
+from rsdet_reference.inference.detector import check_threshold
+
+_TIMED_IMAGES = 20
 
 
 @dataclass(frozen=True)
@@ -19,25 +30,39 @@ class Evaluation:
     dataset: Dataset
     split: Split
     coco: CocoMetrics
+    threshold: float  # the lowest score that `tally` and the miss rates count
+    tally: Tally
+    by_size: dict[str, dict[str, float | None]]
+    images_per_second: float
 
     def report(self) -> dict[str, Any]:
         """The figures as `rsdet eval --json` prints them."""
-        samples = self.dataset.split(self.split)
-        counts = torch.cat([sample.objects.labels for sample in samples]).bincount(
-            minlength=len(self.dataset.class_names)
-        )
+        hits, objects = int(self.tally.found.sum()), self.tally.confusion.sum(dim=1).tolist()
         classes = zip(self.dataset.class_names, self.dataset.class_ids, strict=True)
         return {
             **self.coco.summary,
             "split": self.split,
-            "images": len(samples),
+            "images": len(self.dataset.split(self.split)),
+            "objects": len(self.tally.found),
             "max_detections": self.coco.max_detections,
+            "threshold": self.threshold,
+            "iou": IOU,
+            "precision": share_of(hits, hits + self.tally.false_alarms),
+            "recall": share_of(hits, len(self.tally.found)),
+            "miss_rate": share_of(len(self.tally.found) - hits, len(self.tally.found)),
+            "images_per_second": self.images_per_second,
+            "by_size": self.by_size,
             "per_class": [
-                {"class": name, "category_id": category, "objects": int(counts[label])}
+                {"class": name, "category_id": category, "objects": objects[label]}
                 | self.coco.per_class[label]
                 for label, (name, category) in enumerate(classes)
             ],
         }
+
+    def save_plots(self, folder: str | os.PathLike[str]) -> None:
+        """Write precision_recall.png and confusion_matrix.png."""
+        names, confusion = self.dataset.class_names, self.tally.confusion.numpy()
+        save_plots(Path(folder), names, self.coco.curves, confusion, self.threshold)
 
 
 def evaluate(
@@ -45,8 +70,13 @@ def evaluate(
     data: Dataset | str | os.PathLike[str],
     *,
     split: Split | None = None,
+    threshold: float = 0.25,
 ) -> Evaluation:
-    """Score a detector, or a weights file, on `split`: by default test, or else val."""
+    """Score a detector, or a weights file, on `split`: by default test, or else val.
+
+    `threshold` is the lowest score that counts for precision, recall and the miss rates.
+    """
+    check_threshold(threshold)
     if not isinstance(detector, Detector):
         detector = Detector.load(detector)
     if not isinstance(data, Dataset):
@@ -54,16 +84,49 @@ def evaluate(
         for note in data.notes:
             say(note)
     split = split or _default_split(data)
-    samples = data.require_split(split)
-    to_dataset = _label_map(detector, data, samples)
+    samples, classes = data.require_split(split), len(data.class_names)
 
-    found = []
+    most, queries = max(len(s.objects.labels) for s in samples), detector.model.config.queries
+    if most > queries:
+        say(
+            f"An image holds {most} objects, but the model gives {queries} at most; raise --queries."
+        )
+    found = find_candidates(detector, data, samples)
+    confident = [image.select(image.scores >= threshold) for image in found]
+    counts = tally(samples, confident, classes)
+    shapes = [image_shape(sample.path) for sample in samples]
+    by_size = metrics_by_share(samples, found, shapes, counts.found, classes)
+    speed = _images_per_second(detector, samples[:_TIMED_IMAGES], threshold)
+    coco = coco_metrics(samples, found, classes)
+    return Evaluation(data, split, coco, threshold, counts, by_size, speed)
+
+
+def average_precisions(detector: Detector, data: Dataset, split: Split) -> dict[str, float | None]:
+    """COCO's six figures alone, for scoring during training."""
+    samples = data.require_split(split)
+    found = find_candidates(detector, data, samples)
+    return coco_metrics(samples, found, len(data.class_names)).summary
+
+
+def find_candidates(detector: Detector, data: Dataset, samples: list[Sample]) -> list[Detections]:
+    """What the detector finds in each image, with the dataset's labels."""
+    to_dataset, found = _label_map(detector, data, samples), []
     with progress_bar() as bar:
         for sample in bar.track(samples, description="Scoring"):
-            boxes, scores, labels = detector.predict(sample.path, threshold=0)
+            boxes, scores, labels = detector.candidates(sample.path)
             labels = to_dataset[labels]
             found.append(Detections(boxes, scores, labels).select(labels >= 0))
-    return Evaluation(data, split, coco_metrics(samples, found, len(data.class_names)))
+    return found
+
+
+def _images_per_second(detector: Detector, samples: Sequence[Sample], threshold: float) -> float:
+    """At batch 1, from pixels in memory to boxes on the CPU, by the median image."""
+    seconds = []
+    for sample in samples:
+        pixels, started = load_image(sample.path), time.perf_counter()
+        detector.predict(pixels, threshold)
+        seconds.append(time.perf_counter() - started)
+    return 1 / median(seconds)
 
 
 def _default_split(data: Dataset) -> Split:

@@ -9,7 +9,7 @@ from typing import Any
 from rsdet_reference.boxes import Detections
 from rsdet_reference.console import progress_bar
 from rsdet_reference.errors import InputError
-from rsdet_reference.files import replacing, unused_path
+from rsdet_reference.files import new_folder, replacing
 from rsdet_reference.images import list_images, load_image
 from rsdet_reference.inference.detector import Detector, check_threshold
 from rsdet_reference.inference.drawing import draw_detections
@@ -30,20 +30,22 @@ def predict_files(
     source: str | os.PathLike[str],
     out: str | os.PathLike[str] | None = None,
     *,
-    threshold: float = 0.3,
+    threshold: float | None = None,
 ) -> PredictedFiles:
     """Write predictions.json, and a picture for each image in `source`, a file or a folder.
 
     An image that can't be read is listed under `failures`, and the others go ahead.
     """
-    check_threshold(threshold)
+    threshold = check_threshold(
+        detector.model.default_threshold if threshold is None else threshold
+    )
     source = Path(source)
     if not source.exists():
         raise InputError(f"{source} does not exist; give an image or a folder of images")
     paths = list_images(source) if source.is_dir() else [source]
     if not paths:
         raise InputError(f"{source} holds no images; give the folder that they lie in")
-    out = unused_path(Path("runs/predict")) if out is None else Path(out)
+    out = new_folder(Path("runs/predict")) if out is None else Path(out)
     out.mkdir(parents=True, exist_ok=True)
 
     images, failures = [], []

@@ -20,19 +20,30 @@ class DetectionModel(Fusable, ABC):
     """A detector of (B, 3, H, W) RGB images in 0..1, of any size.
 
     `model(images)` gives the raw predictions, and `model(images, targets)` the named losses,
-    already weighted. `config` is a frozen dataclass from which the model can be rebuilt.
+    already weighted. `config` is a frozen dataclass from which the model can be rebuilt;
+    its `queries` is the most detections that an image can have.
     """
 
     config: Any
     backbone: nn.Module
+    default_threshold = 0.3
+    padding_value = 0.0
+
+    def input_shape(self, height: int, width: int, size: int) -> tuple[int, int]:
+        """What an image should be resized to, for a model that was trained at `size`."""
+        return size, size
 
     @abstractmethod
-    def detect(self, images: Tensor) -> list[Detections]:
-        """Every candidate in each image, best first, in the pixels of `images`."""
+    def detect(self, images: Tensor, threshold: float) -> list[Detections]:
+        """The objects that score at least `threshold`, best first, in the pixels of `images`."""
+
+    def candidates(self, images: Tensor) -> list[Detections]:
+        """Like `detect`, with the unlikely objects that average precision needs."""
+        return self.detect(images, 0)
 
     @abstractmethod
     def adapt_to(self, objects: Sequence[Objects]) -> None:
-        """Change `config` to suit the training images' objects, once, before a new run."""
+        """Suit the training images' objects, at their size in the input, before a new run."""
 
     def follow(self, recipe: Recipe) -> None:
         """Take what concerns the losses from the recipe."""
@@ -49,5 +60,5 @@ class DetectionModel(Fusable, ABC):
         """Pad on the right and below, so that each level is exactly half of the one before."""
         check_feature_map(self, images, 3)
         height, width = images.shape[-2:]
-        images = F.pad(images, (0, -width % STRIDE, 0, -height % STRIDE))
+        images = F.pad(images, (0, -width % STRIDE, 0, -height % STRIDE), value=self.padding_value)
         return images.contiguous(memory_format=torch.channels_last) if self.fused else images

@@ -9,6 +9,8 @@ from rsdet_reference.errors import InputError
 from rsdet_reference.models.base import DetectionModel
 from rsdet_reference.models.detr import config as detr
 from rsdet_reference.models.detr.model import RTDETR
+from rsdet_reference.models.yolo import config as yolo
+from rsdet_reference.models.yolo.model import YOLO
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ PRESETS = {
     "orsso-detr": Preset(RTDETR, detr.ORSSO_DETR, "coco", detr.RECIPES),
     "orsso-detr-nano": Preset(RTDETR, detr.ORSSO_DETR_NANO, "resnet18.a1_in1k", detr.RECIPES),
     "rtdetr-r18": Preset(RTDETR, detr.RTDETR_R18, "coco", detr.RECIPES),
+    "i-yolo-v5": Preset(YOLO, yolo.I_YOLO_V5, "none", yolo.RECIPES),
+    "yolov5s": Preset(YOLO, yolo.YOLOV5S, "none", yolo.RECIPES),
 }
 
 

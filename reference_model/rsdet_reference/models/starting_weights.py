@@ -11,7 +11,8 @@ from rsdet_reference.console import say
 from rsdet_reference.errors import InputError
 from rsdet_reference.models.base import DetectionModel
 from rsdet_reference.models.detr import published
-from rsdet_reference.models.presets import build_model
+from rsdet_reference.models.detr.config import DetrConfig
+from rsdet_reference.models.presets import build_model, find_preset
 from rsdet_reference.models.timm_backbone import TimmBackbone, has_timm_weights
 from rsdet_reference.models.weights import WEIGHTS_NAME, read_weights
 
@@ -21,10 +22,17 @@ _CHOICES = "coco, none, a local safetensors file, or a timm model such as resnet
 def start_model(name: str, init: str, class_names: list[str], **options: Any) -> DetectionModel:
     """Build the named model, and fill it from `init`."""
     options["num_classes"] = len(class_names)
+    has_published = isinstance(find_preset(name).config, DetrConfig)
     if init == "none":
-        say("Starting from random weights.")
+        reason = "" if has_published else f": {name} has no published weights that we may use"
+        say(f"Starting from random weights{reason}.")
         return build_model(name, **options)
-    if init in published.REPOSITORIES:
+    if not has_published and not Path(init).exists():
+        raise InputError(
+            f"--init {init} is no file, and {name} has no published weights that we may use; "
+            "give none, or the weights of an earlier run"
+        )
+    if has_published and init in published.REPOSITORIES:
         repository = published.REPOSITORIES[init]
         try:
             path = Path(hf_hub_download(repository, WEIGHTS_NAME))
@@ -39,7 +47,8 @@ def start_model(name: str, init: str, class_names: list[str], **options: Any) ->
 
 
 def _start_from_timm(name: str, backbone: str, options: dict[str, Any]) -> DetectionModel:
-    model = build_model(name, **options, backbone=backbone)
+    options = options | {"backbone": backbone}
+    model = build_model(name, **options)
     try:
         pretrained = TimmBackbone(backbone, pretrained=True)
     except Exception as error:
@@ -58,8 +67,9 @@ def _start_from_file(
     else:
         config = card.config
     # Weights that were trained on a timm backbone bring it along.
-    backbone = {"backbone": config["backbone"]} if config.get("backbone") else {}
-    model = build_model(name, **options, **backbone)
+    if config.get("backbone") and hasattr(find_preset(name).config, "backbone"):
+        options = options | {"backbone": config["backbone"]}
+    model = build_model(name, **options)
 
     may_be_new = list(model.layers_unlike(config))
     if card is None or card.class_names != class_names:

@@ -1,5 +1,7 @@
 """Any timm model with a feature pyramid, as a backbone."""
 
+from typing import Any
+
 import timm
 import torch
 from timm.models.resnet import BasicBlock, Bottleneck
@@ -20,6 +22,7 @@ def has_timm_weights(name: str) -> bool:
 class TimmBackbone(Fusable):
     """RGB in 0..1 to maps at strides 8, 16 and 32, normalised as the weights were trained."""
 
+    net: Any  # timm has several classes for this
     mean: Tensor
     std: Tensor
 
@@ -33,8 +36,8 @@ class TimmBackbone(Fusable):
             raise unsuitable
         try:
             with torch.device("meta"):
-                strides = timm.create_model(name, features_only=True).feature_info.reduction()
-            levels = [strides.index(stride) for stride in STRIDES]
+                probe: Any = timm.create_model(name, features_only=True)
+            levels = [probe.feature_info.reduction().index(stride) for stride in STRIDES]
         except (RuntimeError, ValueError) as error:
             raise unsuitable from error
         self.net = timm.create_model(name, pretrained, features_only=True, out_indices=levels)

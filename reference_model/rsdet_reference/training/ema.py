@@ -16,7 +16,8 @@ class MovingAverage:
         self.model = copy.deepcopy(model).eval().requires_grad_(False)
         self.updates = 0
         memory = min(max(1, _MEMORY_SHARE * total_steps), 10_000)
-        self.decay, self.ramp = recipe.ema or (1 - 1 / memory, memory)
+        settings: tuple[float, float] = recipe.ema or (1 - 1 / memory, memory)
+        self.decay, self.ramp = settings
 
     @torch.no_grad()
     def update(self, model: DetectionModel) -> None:

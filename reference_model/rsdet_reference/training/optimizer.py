@@ -1,5 +1,6 @@
 """AdamW's parameter groups, and their learning rates over a run."""
 
+import math
 from typing import Any
 
 from rsdet_reference.config import Recipe
@@ -30,4 +31,8 @@ def rate_factor(step: int, total_steps: int, recipe: Recipe) -> float:
     """The share of the peak rate at a step, counted from 0: up, level, and down."""
     warmup = min(recipe.warmup_share * total_steps, _LONGEST_WARMUP)
     decay = recipe.decay_share * total_steps
-    return min(1, (step + 1) / max(1, warmup), (total_steps - step) / max(1, decay))
+    left = min(1, (total_steps - step) / max(1, decay))
+    if recipe.decay_shape == "cosine":
+        left = (1 - math.cos(math.pi * left)) / 2
+    rising = min(1, (step + 1) / max(1, warmup))
+    return rising * (left + (1 - left) * recipe.final_lr_ratio)

@@ -9,21 +9,24 @@ from typing import Any
 
 import torch
 
+from rsdet_reference.boxes import Objects, rescale_boxes
 from rsdet_reference.config import Precision
 from rsdet_reference.console import progress_bar, say
-from rsdet_reference.data import Dataset, read_dataset
+from rsdet_reference.data import Dataset, Sample, read_dataset
 from rsdet_reference.data.loader import Batches
 from rsdet_reference.devices import pick_device
 from rsdet_reference.errors import InputError, require_at_least
-from rsdet_reference.evaluation import evaluate
+from rsdet_reference.evaluation import average_precisions
+from rsdet_reference.images import image_shape
 from rsdet_reference.inference import Detector
 from rsdet_reference.models import DetectionModel
 from rsdet_reference.models.starting_weights import start_model
 from rsdet_reference.models.weights import ModelCard, save_weights
 from rsdet_reference.training.curves import History
+from rsdet_reference.training.fabric import make_fabric
 from rsdet_reference.training.run_folder import RunFolder
-from rsdet_reference.training.settings import Settings, fingerprint
-from rsdet_reference.training.trainer import Trainer, make_fabric
+from rsdet_reference.training.settings import Settings, fingerprint, given
+from rsdet_reference.training.trainer import Trainer
 
 
 def train(
@@ -45,22 +48,23 @@ def train(
     """
     require_at_least(1, stop_after=stop_after)
     require_at_least(0, workers=workers)
-    if resume and (overwrite or out is None):
+    if resume and (overwrite or not out):
         raise InputError("--resume needs the run's folder as --out, and no --overwrite")
     fabric = make_fabric(pick_device(device), precision)
-    folder = RunFolder(out)
-    options = {name: value for name, value in options.items() if value is not None}
-    saved = folder.load_checkpoint() if resume else None
+    options = given(options)
+    saved = RunFolder(out).load_checkpoint() if resume and out else None
     if saved:
         settings = Settings.from_saved(saved["settings"], options)
     else:
         settings = Settings.from_options(options)
-        if not overwrite:
-            folder.refuse_if_used()
+        if out is not None and not overwrite:
+            RunFolder(out).refuse_if_used()
 
     dataset = read_dataset(data, holdout=settings.holdout, negatives=settings.negatives)
     for note in dataset.notes:
         say(note)
+    for sample in dataset.split("val"):
+        image_shape(sample.path)  # an unreadable one should not cost a whole epoch
     model, card = _resumed_model(saved, dataset) if saved else _new_model(settings, dataset)
     if workers is None:  # on a CPU the model needs the cores more
         workers = 0 if fabric.device.type == "cpu" else min(8, (os.cpu_count() or 1) - 1)
@@ -69,20 +73,21 @@ def train(
     if saved:
         trainer.load_state_dict(saved["trainer"])
 
-    folder.path.mkdir(parents=True, exist_ok=True)
+    # Only now, so that a run that fails to start replaces nothing.
+    folder = RunFolder(out) if saved and out else RunFolder.start(out)
     history = saved["history"] if saved else []
     _Run(folder, settings, dataset, card, batches, trainer, history).go_on(stop_after)
     return folder.weights
 
 
 def _new_model(settings: Settings, dataset: Dataset) -> tuple[DetectionModel, ModelCard]:
-    objects = [sample.objects for sample in dataset.require_split("train")]
-    if not any(len(image.labels) for image in objects):
+    samples = dataset.require_split("train")
+    if not any(len(sample.objects.labels) for sample in samples):
         raise InputError(f"the training images of {dataset.path} have no objects to learn from")
     torch.manual_seed(settings.recipe.seed)
     names = dataset.class_names
     model = start_model(settings.model, settings.init, names, **settings.model_options)
-    model.adapt_to(objects)
+    model.adapt_to([_as_in_input(sample, model, settings.recipe.size) for sample in samples])
     card = ModelCard(
         settings.model,
         asdict(model.config),
@@ -93,6 +98,11 @@ def _new_model(settings: Settings, dataset: Dataset) -> tuple[DetectionModel, Mo
         settings.holdout,
     )
     return model, card
+
+
+def _as_in_input(sample: Sample, model: DetectionModel, size: int) -> Objects:
+    shape, (boxes, labels) = image_shape(sample.path), sample.objects
+    return Objects(rescale_boxes(boxes, shape, model.input_shape(*shape, size)), labels)
 
 
 def _resumed_model(saved: dict[str, Any], dataset: Dataset) -> tuple[DetectionModel, ModelCard]:
@@ -156,7 +166,7 @@ class _Run:
         if not self.dataset.split("val"):
             return {}
         detector = Detector(self.trainer.average.model, self.card)
-        scores = evaluate(detector, self.dataset, split="val").coco.summary
+        scores = average_precisions(detector, self.dataset, "val")
         return {
             f"val_{name}": score for name in ("AP", "AP50") if (score := scores[name]) is not None
         }
@@ -166,7 +176,6 @@ class _Run:
         scores = [row.get("val_AP", 0) for row in self.history]
         if scores[-1] == max(scores):
             save_weights(self.folder.weights, self.trainer.average.model, self.card)
-        self.folder.save_history(self.history)
         self.folder.save_checkpoint(
             {
                 "settings": asdict(self.settings),
@@ -176,3 +185,4 @@ class _Run:
                 "trainer": self.trainer.state_dict(),
             }
         )
+        self.folder.save_history(self.history)

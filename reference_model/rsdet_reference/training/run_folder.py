@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from rsdet_reference.errors import InputError
-from rsdet_reference.files import replacing, unused_path
+from rsdet_reference.files import new_folder, replacing
 from rsdet_reference.models.weights import WEIGHTS_NAME, check_version
 from rsdet_reference.training.curves import History, plot_curves
 
@@ -17,15 +17,25 @@ FORMAT_VERSION = 1
 
 
 class RunFolder:
-    def __init__(self, path: str | os.PathLike[str] | None) -> None:
-        self.path = unused_path(Path("runs/train")) if path is None else Path(path)
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
         self.weights = self.path / WEIGHTS_NAME
         self.checkpoint = self.path / "checkpoint.pt"
         self.metrics = self.path / "metrics.csv"
         self.curves = self.path / "curves.png"
+        self._files = (self.checkpoint, self.weights, self.metrics, self.curves)
+
+    @classmethod
+    def start(cls, path: str | os.PathLike[str] | None) -> "RunFolder":
+        """A folder for a new run, cleared so that no earlier run can pass for this one."""
+        folder = cls(new_folder(Path("runs/train")) if path is None else path)
+        folder.path.mkdir(parents=True, exist_ok=True)
+        for file in folder._files:
+            file.unlink(missing_ok=True)
+        return folder
 
     def refuse_if_used(self) -> None:
-        if any(f.exists() for f in (self.weights, self.checkpoint, self.metrics, self.curves)):
+        if any(file.exists() for file in self._files):
             raise InputError(
                 f"{self.path} holds an earlier run; go on with --resume, "
                 "replace it with --overwrite, or choose another --out"

@@ -4,6 +4,8 @@ import hashlib
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
+import numpy as np
+
 from rsdet_reference.config import Recipe, TrainOptions
 from rsdet_reference.data import Dataset
 from rsdet_reference.errors import InputError
@@ -46,7 +48,7 @@ class Settings:
     @classmethod
     def from_saved(cls, saved: dict[str, Any], options: dict[str, Any]) -> "Settings":
         """The settings of a run that goes on. Options may repeat them, and may change `epochs`."""
-        settings = cls(**(saved | {"recipe": Recipe(**saved["recipe"])}))
+        settings = replace(cls(**saved), recipe=Recipe(**saved["recipe"]))
         started_with = (
             asdict(model_config(settings.model, **settings.model_options))
             | saved
@@ -61,6 +63,15 @@ class Settings:
                 )
         epochs = options.get("epochs", settings.recipe.epochs)
         return replace(settings, recipe=replace(settings.recipe, epochs=epochs))
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that are set, as plain Python values, which a checkpoint can hold."""
+    return {
+        name: value.item() if isinstance(value, np.generic) else value
+        for name, value in options.items()
+        if value is not None
+    }
 
 
 def fingerprint(data: Dataset) -> str:

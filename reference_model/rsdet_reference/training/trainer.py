@@ -7,7 +7,7 @@ from lightning_fabric import Fabric
 from torch import Tensor
 
 from rsdet_reference.boxes import Objects
-from rsdet_reference.config import Precision, Recipe
+from rsdet_reference.config import Recipe
 from rsdet_reference.data.loader import seed_from
 from rsdet_reference.errors import TrainingError
 from rsdet_reference.models import DetectionModel
@@ -15,14 +15,6 @@ from rsdet_reference.training.ema import MovingAverage
 from rsdet_reference.training.optimizer import parameter_groups, rate_factor
 
 MOST_BAD_STEPS = 10  # in a row
-
-
-def make_fabric(device: torch.device, precision: Precision | None) -> Fabric:
-    if device.type == "cpu":
-        return Fabric(accelerator="cpu", devices=1, precision=precision or "32-true")
-    native_bf16 = torch.cuda.get_device_capability(device) >= (8, 0)
-    precision = precision or ("bf16-mixed" if native_bf16 else "16-mixed")
-    return Fabric(accelerator="cuda", devices=[device.index or 0], precision=precision)
 
 
 class Trainer:
@@ -58,12 +50,13 @@ class Trainer:
         statistics = [buffer.clone() for buffer in self.model.buffers()]
 
         losses = self.forward(images, objects)
-        loss = sum(losses.values())
+        loss = torch.stack(list(losses.values())).sum()
         self.optimizer.zero_grad()
         self.fabric.backward(loss)
         norm = self.fabric.clip_gradients(
             self.forward, self.optimizer, max_norm=self.recipe.clip_norm, error_if_nonfinite=False
         )
+        assert norm is not None
         if not torch.isfinite(loss + norm):
             self._skip(losses, statistics)
             return None

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from rsdet_reference.config import Recipe
 from rsdet_reference.errors import InputError, require_at_least
 
-SWITCHES = ("eucb", "dyconv", "c3k2", "fcm", "dyt", "refine")
-
 
 @dataclass(frozen=True)
 class DetrConfig:

@@ -79,13 +79,14 @@ class RTDETR(DetectionModel):
         every_cell = selection.every_cell if self.dense_loss else None
         return detr_losses(layers, selection.best_cells, every_cell, noisy, targets)
 
-    def detect(self, images: Tensor) -> list[Detections]:
+    def detect(self, images: Tensor, threshold: float) -> list[Detections]:
         logits, boxes = self(images)
         # The best pairs of query and class; one-to-one training leaves no need for NMS.
         scores, pairs = logits.float().sigmoid().flatten(1).topk(logits.shape[1])
         queries, labels = pairs // logits.shape[2], pairs % logits.shape[2]
         boxes = to_corners(boxes.take_along_dim(queries[..., None], 1)) * _sides(images)
-        return [Detections(*image) for image in zip(boxes, scores, labels, strict=True)]
+        found = map(Detections, boxes, scores, labels)
+        return [image.select(image.scores >= threshold) for image in found]
 
     def follow(self, recipe: Recipe) -> None:
         self.dense_loss = recipe.dense_loss

@@ -1,0 +1,55 @@
+"""Pictures of an evaluation."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from rsdet_reference.files import replacing
+
+
+def save_plots(
+    folder: Path, names: Sequence[str], curves: np.ndarray, confusion: np.ndarray, threshold: float
+) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with matplotlib.rc_context({"text.parse_math": False}):  # a $ in a class name is a $
+        figures = {
+            "precision_recall.png": _precision_recall(names, curves),
+            "confusion_matrix.png": _confusion_matrix(names, confusion, threshold),
+        }
+        for name, figure in figures.items():
+            with replacing(folder / name) as partial:
+                figure.savefig(partial, format="png", dpi=120, bbox_inches="tight")
+
+
+def _precision_recall(names: Sequence[str], curves: np.ndarray) -> Figure:
+    figure = Figure(figsize=(6, 5))
+    axes = figure.add_subplot(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
+    recall, present = np.linspace(0, 1, curves.shape[1]), curves[:, 0] >= 0
+    labels = [f"{names[i]} {100 * curves[i].mean():.1f}" for i in np.flatnonzero(present).tolist()]
+    lines = [axes.plot(recall, curve, linewidth=1)[0] for curve in curves[present]]
+    if lines:
+        lines += axes.plot(recall, curves[present].mean(axis=0), "k", linewidth=2.5)
+        labels.append(f"all classes {100 * curves[present].mean():.1f}")
+    columns = 1 + len(lines) // 25
+    axes.legend(lines, labels, title="AP50", loc="upper left", bbox_to_anchor=(1, 1), ncols=columns)
+    axes.set_title("Precision and recall at IoU 0.5")
+    axes.grid(alpha=0.3)
+    return figure
+
+
+def _confusion_matrix(names: Sequence[str], confusion: np.ndarray, threshold: float) -> Figure:
+    side = min(2.5 + 0.4 * len(confusion), 30)
+    figure = Figure(figsize=(side, side))
+    axes = figure.add_subplot(xlabel="detected as", ylabel="true class")
+    shares = confusion / confusion.sum(axis=1, keepdims=True).clip(min=1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    axes.set_xticks(range(len(confusion)), [*names, "missed"], rotation=45, ha="right")
+    axes.set_yticks(range(len(confusion)), [*names, "background"])
+    for row, column in zip(*confusion.nonzero(), strict=True):
+        colour = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, str(confusion[row, column]), color=colour, ha="center", va="center")
+    axes.set_title(f"Counts at IoU 0.5 and score {threshold:g}")
+    return figure

@@ -1,0 +1,50 @@
+"""I-YOLO-V5's protocol, which sorts objects by their share of the image."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from rsdet_reference.boxes import Detections, box_sizes
+from rsdet_reference.data import Sample
+from rsdet_reference.evaluation.coco_metrics import average, precision_table
+
+# Both ends belong to a range. Small is under 0.12%, and large above 0.5%.
+SHARES = {
+    "small": (0, math.nextafter(0.0012, 0)),
+    "medium": (0.0012, 0.005),
+    "large": (math.nextafter(0.005, 1), math.inf),
+}
+
+
+def metrics_by_share(
+    samples: Sequence[Sample],
+    found: Sequence[Detections],
+    shapes: Sequence[tuple[int, int]],
+    hits: Tensor,
+    num_classes: int,
+) -> dict[str, dict[str, float | None]]:
+    """Objects, AP50, AP and miss rate for each size. `shapes` are heights and widths."""
+    pixels = [height * width for height, width in shapes]
+    precision = precision_table(samples, found, num_classes, list(SHARES.values()), pixels)
+    shares = torch.cat(
+        [
+            box_sizes(sample.objects.boxes.double()).prod(dim=1) / area
+            for sample, area in zip(samples, pixels, strict=True)
+        ]
+    )
+    metrics: dict[str, dict[str, float | None]] = {}
+    for index, (name, (low, high)) in enumerate(SHARES.items()):
+        own = hits[(shares >= low) & (shares <= high)]
+        metrics[name] = {
+            "objects": len(own),
+            "AP50": average(precision[0, ..., index]),
+            "AP": average(precision[..., index]),
+            "miss_rate": share_of(int((~own).sum()), len(own)),
+        }
+    return metrics
+
+
+def share_of(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
