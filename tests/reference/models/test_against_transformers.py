@@ -12,7 +12,13 @@ from rsdet_reference.boxes import Objects
 from rsdet_reference.models.detr import model as detr_model
 from rsdet_reference.models.detr import published
 from rsdet_reference.models.detr.denoising import make_noisy_queries
-from rsdet_reference.models.detr.geometry import Predictions, Target, to_corners, to_logits
+from rsdet_reference.models.detr.geometry import (
+    Predictions,
+    Target,
+    iou_and_giou,
+    to_corners,
+    to_logits,
+)
 from rsdet_reference.models.detr.loss import detr_losses
 
 KINDS = {"class": "loss_vfl", "l1": "loss_bbox", "giou": "loss_giou"}
@@ -91,6 +97,21 @@ def test_same_losses_on_the_same_outputs(oracle, counts):
         targets,
     )
     assert_same_losses(losses, out.loss_dict)
+
+
+def test_denoising_queries_are_disturbed_as_much():
+    from transformers.models.rt_detr import modeling_rt_detr
+
+    (target,) = random_targets(4)
+    _, logits, _, _ = modeling_rt_detr.get_contrastive_denoising_training_group(
+        their_labels([target]), 10, 1, lambda labels: labels, num_denoising_queries=2000
+    )
+    noisy = make_noisy_queries([target], num_classes=10, pairs=2000)
+    ours, theirs = (
+        iou_and_giou(boxes.view(500, 2, 4, 4), target.boxes)[0].mean(dim=(0, 2))
+        for boxes in (noisy.boxes, logits.sigmoid())
+    )
+    assert_close(ours, theirs, rtol=0, atol=0.015)  # of the positives, and of the negatives
 
 
 def test_same_losses_and_gradients_from_images(ours, oracle, monkeypatch):

@@ -1,0 +1,42 @@
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from rsdet_blocks import CondConv2d, CondConvDownsample, ConvNormAct, cond_conv, fuse
+from tests.blocks.cases import CASES
+from tests.helpers import redraw
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if "CondConv" in str(c)], ids=str)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_the_form_for_gpus_equals_the_twin(case, layout, monkeypatch):
+    monkeypatch.setattr(cond_conv, "_calls_are_cheap", lambda _: False)
+    block = case.trained(dtype=torch.float64)
+    x = case.input(batch=3, dtype=torch.float64).contiguous(memory_format=layout)
+    assert_close(block(x), case.run_twin(block, x))
+    assert_close(fuse(block)(x), case.run_twin(block, x))
+
+
+@pytest.mark.parametrize("num_experts", [1, 4, 7])
+def test_factorized_starts_as_the_static_convolution(num_experts):
+    static = redraw(ConvNormAct(8, 12, 3, stride=2)).eval()
+    block = CondConvDownsample(8, 12, factorized=True, num_experts=num_experts).eval()
+    assert not block.load_state_dict(static.state_dict(), strict=False).unexpected_keys
+    x = torch.randn(2, 8, 9, 9)
+    assert_close(block(x), static(x))
+
+
+def test_factorized_experts_can_grow_apart():
+    block = CondConvDownsample(8, factorized=True)
+    block(torch.randn(2, 8, 6, 6)).sin().sum().backward()
+    first, *others = block.mix.router.weight.grad
+    assert not any(torch.allclose(first, other) for other in others)
+
+
+@pytest.mark.parametrize("num_experts", [1, 16])
+def test_starts_at_the_scale_of_a_plain_convolution(num_experts):
+    x = torch.randn(4, 32, 16, 16)
+    plain = nn.Conv2d(32, 32, 3, padding=1, bias=False)
+    ratio = CondConv2d(32, num_experts=num_experts)(x).std() / plain(x).std()
+    assert 0.8 < ratio < 1.25

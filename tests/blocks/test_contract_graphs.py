@@ -1,0 +1,85 @@
+"""What every block promises when it is compiled or exported."""
+
+import onnx
+import onnxruntime
+import pytest
+import torch
+from torch.testing import assert_close
+
+from rsdet_blocks import fuse
+from tests.blocks.cases import MAIN_CASES
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+
+@pytest.fixture(autouse=True)
+def _forget_compiled_code():
+    torch.compiler.reset()
+
+
+def compiled_and_graphs(block):
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    return torch.compile(block, fullgraph=True, dynamic=True, backend=backend), graphs
+
+
+@pytest.mark.parametrize("prepare", [lambda block: block, fuse], ids=["plain", "fused"])
+def test_one_full_graph_serves_changing_batches(case, device, prepare):
+    block = prepare(case.trained(device=device))
+    compiled, graphs = compiled_and_graphs(block)
+    for batch in (3, 2, 7):  # torch always gives a batch of 1 its own graph
+        x = case.input(batch, device=device)
+        assert_close(compiled(x), block(x), rtol=1e-4, atol=1e-5)
+    assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("case", MAIN_CASES, ids=str)
+def test_compiled_training_step(case, device):
+    block = case.trained(device=device).train()
+    x = case.input(device=device).requires_grad_()
+    results = []
+    for run in (torch.compile(block, fullgraph=True), block):
+        y = run(x)
+        results.append([y, *torch.autograd.grad(y.sin().sum(), [x, *block.parameters()])])
+    assert_close(*results, rtol=1e-3, atol=1e-4)
+
+
+def export(block, x, path, exporter):
+    if exporter == "script":
+        axes = {"x": {0: "batch"}}
+        torch.onnx.export(block, (x,), path, input_names=["x"], dynamic_axes=axes, dynamo=False)
+    else:
+        shapes = {"x": {0: torch.export.Dim("batch")}}
+        torch.onnx.export(block, (x,), path, dynamic_shapes=shapes, dynamo=True, verbose=False)
+
+
+def assert_exports(case, block, path, exporter):
+    export(block, case.input(), str(path), exporter)
+    session = onnxruntime.InferenceSession(str(path))
+    for batch in (1, 3, 8):
+        x = case.input(batch)
+        (y,) = session.run(None, {"x": x.numpy()})
+        assert_close(torch.from_numpy(y), block(x), rtol=1e-4, atol=1e-5)
+
+    nodes = onnx.load(str(path)).graph.node
+    run_time = {"x"}
+    for node in nodes:
+        assert node.op_type != "Conv" or node.input[1] not in run_time
+        if run_time & set(node.input):
+            run_time |= set(node.output)
+
+
+def test_onnx_by_tracing(case, tmp_path):
+    assert_exports(case, case.trained(), tmp_path / "plain.onnx", "script")
+    assert_exports(case, fuse(case.trained()), tmp_path / "fused.onnx", "script")
+
+
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="this exporter is the default from 2.9")
+def test_onnx_by_torch_export(case, tmp_path):
+    assert_exports(case, case.trained(), tmp_path / "plain.onnx", "export")
+    if case in MAIN_CASES:
+        assert_exports(case, fuse(case.trained()), tmp_path / "fused.onnx", "export")

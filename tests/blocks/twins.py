@@ -1,0 +1,132 @@
+"""Slow versions of the blocks, written from their equations. They share only the weights."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+
+ACTIVATIONS = {
+    "silu": lambda x: x / (1 + torch.exp(-x)),
+    "relu": lambda x: x.clamp(min=0),
+    "gelu": lambda x: x * (1 + torch.erf(x / math.sqrt(2))) / 2,
+    None: lambda x: x,
+}
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A block's tensors by name. `w / "part"` looks inside a part."""
+
+    tensors: dict
+    training: bool
+    prefix: str = ""
+
+    def __getitem__(self, name):
+        return self.tensors[self.prefix + name]
+
+    def __truediv__(self, part):
+        return replace(self, prefix=f"{self.prefix}{part}.")
+
+
+def per_channel(vector):
+    return vector.view(1, -1, 1, 1)
+
+
+def batch_norm(x, w, eps=1e-5):
+    if w.training:
+        mean, variance = x.mean((0, 2, 3)), x.var((0, 2, 3), correction=0)
+    else:
+        mean, variance = w["running_mean"], w["running_var"]
+    normal = (x - per_channel(mean)) / per_channel(variance + eps).sqrt()
+    return normal * per_channel(w["weight"]) + per_channel(w["bias"])
+
+
+def conv_norm_act(x, w, activation="silu", stride=1, groups=1, eps=1e-5, **_):
+    kernel = w["conv.weight"]
+    y = F.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2, groups=groups)
+    return ACTIVATIONS[activation](batch_norm(y, w / "norm", eps))
+
+
+def c3k2(x, w, num_blocks=2, activation="silu", **_):
+    maps = list(conv_norm_act(x, w / "expand", activation).chunk(2, dim=1))
+    for i in range(num_blocks):
+        narrow = conv_norm_act(maps[-1], w / f"bottlenecks.{i}.0", activation)
+        maps.append(maps[-1] + conv_norm_act(narrow, w / f"bottlenecks.{i}.1", activation))
+    return conv_norm_act(torch.cat(maps, dim=1), w / "merge", activation)
+
+
+def fcm(x, w, split_ratio=0.25, project=True, activation="silu", **_):
+    channels = x.shape[1]
+    cut = min(max(round(channels * split_ratio), 1), channels - 1)
+    xc = x[:, :cut]
+    for i in range(3):
+        xc = conv_norm_act(xc, w / f"semantic.{i}", activation)
+    xs = conv_norm_act(x[:, cut:], w / "spatial", activation)
+    gate = w / "channel_gate"
+    depthwise = F.conv2d(xc, gate["weight"], gate["bias"], padding=1, groups=channels)
+    omega1 = depthwise.mean((2, 3), keepdim=True).sigmoid()
+    pointwise = F.conv2d(xs, w["pixel_gate.0.weight"], w["pixel_gate.0.bias"])
+    omega2 = batch_norm(pointwise, w / "pixel_gate.1").sigmoid()
+    y = xc * omega2 + xs * omega1
+    return conv_norm_act(y, w / "project", activation) if project else y
+
+
+def eucb(x, w, scale_factor=2, mode="bilinear", shuffle_groups=None, activation="relu", **_):
+    channels = x.shape[1]
+    x = F.interpolate(x, size=[side * scale_factor for side in x.shape[2:]], mode=mode)
+    x = conv_norm_act(x, w / "depthwise", activation, groups=channels)
+    groups = shuffle_groups or math.gcd(channels, 4)
+    dealt = [(i % groups) * (channels // groups) + i // groups for i in range(channels)]
+    return F.conv2d(x[:, dealt], w["pointwise.weight"], w["pointwise.bias"])
+
+
+def mixed_kernel(image, w):
+    routing = (w["router.weight"] @ image.mean((1, 2)) + w["router.bias"]).sigmoid()
+    experts = w["weight"].chunk(len(routing))
+    return sum(r * expert for r, expert in zip(routing, experts, strict=True))
+
+
+def cond_conv(x, w, stride=1, padding=None, dilation=1, groups=1, bias=False, **_):
+    if padding is None:
+        padding = dilation * (w["weight"].shape[-1] // 2)
+    settings = w["bias"] if bias else None, stride, padding, dilation, groups
+    return torch.stack([F.conv2d(image, mixed_kernel(image, w), *settings) for image in x])
+
+
+def cond_conv_downsample(x, w, factorized=False, stride=2, activation="silu", **_):
+    outputs = []
+    for image in x:
+        if factorized:
+            mixer = mixed_kernel(image, w / "mix")[:, :, 0, 0]
+            kernel = torch.einsum("omhw,mi->oihw", w["conv.weight"], mixer)
+        else:
+            kernel = mixed_kernel(image, w / "conv")
+        outputs.append(F.conv2d(image, kernel, stride=stride, padding=kernel.shape[-1] // 2))
+    return ACTIVATIONS[activation](batch_norm(torch.stack(outputs), w / "norm"))
+
+
+def res2_unit(x, w, scales=4, activation="silu", **_):
+    xs = conv_norm_act(x, w / "expand", activation, eps=1e-3).chunk(scales, dim=1)
+    ys = [xs[0], conv_norm_act(xs[1], w / "chain.0", activation, eps=1e-3)]
+    for i in range(2, scales):
+        ys.append(conv_norm_act(xs[i] + ys[i - 1], w / f"chain.{i - 1}", activation, eps=1e-3))
+    y = conv_norm_act(torch.cat(ys, dim=1), w / "merge", activation, eps=1e-3)
+    return x + y if x.shape == y.shape else y
+
+
+def dense_block(x, w, num_layers=4, activation="silu", **_):
+    maps = [conv_norm_act(x, w / "reduce", activation, eps=1e-3)]
+    for i in range(num_layers):
+        narrow = conv_norm_act(torch.cat(maps, dim=1), w / f"layers.{i}.0", activation, eps=1e-3)
+        maps.append(conv_norm_act(narrow, w / f"layers.{i}.1", activation, eps=1e-3))
+    return conv_norm_act(torch.cat(maps, dim=1), w / "merge", activation, eps=1e-3)
+
+
+def dyt(x, w, **_):
+    grown = torch.exp(2 * w["alpha"] * x)
+    return w["weight"] * (grown - 1) / (grown + 1) + w["bias"]
+
+
+def dyt2d(x, w, **_):
+    return dyt(x.movedim(1, -1), w).movedim(-1, 1)

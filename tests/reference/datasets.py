@@ -1,0 +1,60 @@
+"""Tiny datasets in the real formats. Each object is a white patch on a dark image."""
+
+import json
+
+from PIL import Image
+
+TINY = {"model": "orsso-detr-nano", "init": "none", "size": 64, "batch": 4, "device": "cpu"}
+
+
+def patch_of(number):
+    """A box that differs from image to image."""
+    x, y = 4 + 3 * (number % 11), 4 + 5 * (number % 7)
+    return [x, y, x + 24, y + 16]
+
+
+def write_image(path, box=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image = Image.new("RGB", (96, 64), (20, 30, 20))
+    if box:
+        image.paste((255, 255, 255), box)
+    image.save(path)
+
+
+def write_nwpu(root, count=12):
+    (root / "ground truth").mkdir(parents=True)
+    for number in range(1, count + 1):
+        x1, y1, x2, y2 = box = patch_of(number)
+        write_image(root / f"positive image set/{number:03}.jpg", box)
+        line = f"({x1:3},{y1:3}),({x2:3},{y2:3}),{number % 2 + 1} \n"
+        (root / f"ground truth/{number:03}.txt").write_text(line)
+    write_image(root / "negative image set/001.jpg")
+    return root
+
+
+def coco_document(image_folder, numbers, ids=(1, 2, 3)):
+    document = {
+        "images": [],
+        "annotations": [],
+        "categories": [{"id": id_, "name": name} for id_, name in zip(ids, "abc", strict=True)],
+    }
+    for number in numbers:
+        x1, y1, x2, y2 = box = patch_of(number)
+        write_image(image_folder / f"{number}.png", box)
+        document["images"].append({"id": number, "file_name": f"{number}.png"})
+        box = [x1, y1, x2 - x1, y2 - y1]
+        annotation = {"id": number, "image_id": number, "category_id": ids[number % 3], "bbox": box}
+        document["annotations"].append(annotation)
+    return document
+
+
+def write_json(path, document):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(document))
+    return path
+
+
+def write_coco(root, ids=(1, 2, 3), **splits):
+    for split, numbers in (splits or {"train": range(8), "test": range(8, 12)}).items():
+        write_json(root / split / "labels.json", coco_document(root / split, numbers, ids))
+    return root

@@ -1,0 +1,68 @@
+"""Miss rates, precision, recall and sizes, on cases small enough to count by hand."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+from rsdet_reference import Detections
+from rsdet_reference.data.dataset import Annotation, Sample
+from rsdet_reference.evaluation.matching import tally
+from rsdet_reference.evaluation.size_metrics import metrics_by_share
+
+
+def square(x, side=10):
+    return [x, 0, x + side, side]
+
+
+def sample(*annotations):
+    return Sample.of(Path(), [Annotation(*annotation) for annotation in annotations], "test")
+
+
+def detections(*rows):
+    found = sample(*((box, label) for box, label, _ in rows))
+    return Detections(found.boxes, torch.tensor([row[2] for row in rows]), found.labels)
+
+
+def test_hits_doubles_wrong_classes_and_crowds():
+    truth = sample((square(0), 0), (square(20), 0), (square(40), 1), (square(100, 50), 1, True))
+    found = detections(
+        (square(1), 0, 0.6),  # a double
+        (square(0), 0, 0.9),  # a hit
+        (square(20), 1, 0.8),  # the wrong class
+        (square(44), 1, 0.7),  # IoU 0.43
+        (square(110), 1, 0.7),  # on a crowd of its class
+        (square(110), 0, 0.7),  # on a crowd of another class
+    )
+    result = tally([truth], [found], num_classes=2)
+    assert (result.found.tolist(), result.false_alarms) == ([True, False, False], 4)
+    assert result.confusion.tolist() == [[1, 1, 0], [0, 0, 1], [2, 1, 0]]
+
+
+def test_the_right_class_wins_an_object_over_a_higher_score():
+    found = detections((square(0), 1, 0.9), (square(0), 0, 0.5))
+    result = tally([sample((square(0), 0))], [found], num_classes=2)
+    assert result.confusion.tolist() == [[1, 0, 0], [0, 0, 0], [0, 1, 0]]
+
+
+def test_images_without_objects_or_detections():
+    result = tally(
+        [sample(), sample((square(0), 0))], [detections((square(0), 0, 1)), detections()], 1
+    )
+    assert (result.found.tolist(), result.false_alarms) == ([False], 1)
+    assert result.confusion.tolist() == [[0, 1], [1, 0]]
+
+
+def test_sizes_go_by_the_share_of_each_image():
+    # In 100×100 pixels, areas of 11, 12, 50 and 51 lie on either side of the two limits.
+    boxes = [[0, 10 * row, area, 10 * row + 1] for row, area in enumerate([11, 12, 50, 51])]
+    samples = [sample(*((box, 0) for box in boxes)), sample((boxes[3], 0))]
+    found = [detections((boxes[1], 0, 0.9), (boxes[3], 0, 0.9)), detections()]
+    hits = tally(samples, found, 1).found
+    sizes = metrics_by_share(samples, found, [(100, 100), (500, 100)], hits, 1)
+    half = pytest.approx(51 / 101)  # full precision at the recalls from 0 to 50 percent
+    assert sizes == {
+        "small": {"objects": 2, "AP50": 0, "AP": 0, "miss_rate": 1},
+        "medium": {"objects": 2, "AP50": half, "AP": half, "miss_rate": 0.5},
+        "large": {"objects": 1, "AP50": pytest.approx(1), "AP": pytest.approx(1), "miss_rate": 0},
+    }

@@ -1,0 +1,142 @@
+import csv
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from torchvision.ops import box_iou
+
+from rsdet_reference import Detector, InputError, evaluate, read_dataset, train
+from rsdet_reference.training import run
+from tests.helpers import assert_same_state
+from tests.reference.datasets import TINY, write_coco
+
+
+def metrics(folder):
+    with (folder / "metrics.csv").open() as file:
+        return [{k: float(v) for k, v in row.items()} for row in csv.DictReader(file)]
+
+
+@pytest.mark.parametrize("model", ["orsso-detr-nano", "i-yolo-v5"])
+def test_a_run_learns_and_leaves_its_files(tmp_path, model):
+    data = write_coco(tmp_path / "data", train=range(70), test=range(70, 77))
+    weights = train(data, tmp_path, **TINY | {"model": model, "size": 96}, epochs=8, lr=3e-3)
+    rows = metrics(tmp_path)
+    assert [row["epoch"] for row in rows] == list(range(1, 9))
+    assert rows[-1]["loss"] < 0.8 * rows[0]["loss"]
+    assert Image.open(tmp_path / "curves.png").width > 400
+    # The patches' classes are arbitrary, but their places can be learned.
+    detector, unseen = Detector.load(weights), read_dataset(data).split("test")
+    overlaps = [box_iou(detector.predict(s.path, 0).boxes[:1], s.boxes) for s in unseen]
+    assert torch.cat(overlaps).median() > 0.5
+
+
+@pytest.mark.parametrize("changes", [{}, {"recipe": "paper"}, {"model": "i-yolo-v5"}], ids=str)
+def test_two_and_two_epochs_equal_four(coco, tmp_path, changes):
+    options = TINY | {"epochs": 4, "holdout": True} | changes
+    train(coco, tmp_path / "whole", **options)
+    train(coco, tmp_path / "parts", stop_after=2, **options)
+    assert len(metrics(tmp_path / "parts")) == 2
+    torch.manual_seed(123)
+    train(coco, tmp_path / "parts", resume=True, device="cpu")
+
+    whole, parts = (torch.load(tmp_path / name / "checkpoint.pt") for name in ("whole", "parts"))
+    for part in ("model", "average"):
+        assert_same_state(whole["trainer"][part], parts["trainer"][part])
+    assert [row["loss"] for row in whole["history"]] == [row["loss"] for row in parts["history"]]
+    assert_same_state(*(load_file(tmp_path / n / "model.safetensors") for n in ("whole", "parts")))
+
+
+def test_resuming_remembers_the_best_score(coco, tmp_path, monkeypatch):
+    scores = iter([0.2, 0.5, 0.3, 0.6])
+
+    monkeypatch.setattr(run, "average_precisions", lambda *_: {"AP": next(scores), "AP50": None})
+    weights = train(coco, tmp_path, **TINY, epochs=4, holdout=True, stop_after=2)
+    best = weights.read_bytes()
+    assert train(coco, tmp_path, resume=True, stop_after=1).read_bytes() == best
+    assert train(coco, tmp_path, resume=True).read_bytes() != best
+
+
+def test_training_never_opens_a_test_image(nwpu, tmp_path):
+    for number in (5, 10):
+        (nwpu / f"positive image set/{number:03}.jpg").write_text("no picture")
+    weights = train(nwpu, tmp_path / "run", **TINY, epochs=1, holdout=True)
+    assert evaluate(weights, nwpu, split="val").report()["images"] == 2
+
+
+def test_a_kill_while_saving_keeps_the_last_good_files(coco, tmp_path, monkeypatch):
+    train(coco, tmp_path, **TINY, epochs=2, stop_after=1)
+    good = (tmp_path / "checkpoint.pt").read_bytes()
+
+    def die(_, path):
+        path.write_bytes(b"half a file")
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "save", die)
+        with pytest.raises(KeyboardInterrupt):
+            train(coco, tmp_path, resume=True)
+    assert (tmp_path / "checkpoint.pt").read_bytes() == good
+    train(coco, tmp_path, resume=True)
+    assert len(metrics(tmp_path)) == 2
+
+
+def test_an_earlier_run_is_replaced_only_on_request(coco, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first = train(coco, **TINY, epochs=1)
+    before = first.read_bytes()
+    assert train(coco, **TINY, epochs=1).parent.name == "train-2"
+    with pytest.raises(InputError, match=r"earlier run.*--resume.*--overwrite"):
+        train(coco, first.parent, **TINY, epochs=1)
+    with pytest.raises(InputError, match="--init"):
+        train(coco, first.parent, **TINY | {"init": "typo"}, overwrite=True)
+    assert first.read_bytes() == before
+    assert (
+        train(coco, first.parent, **TINY, epochs=1, seed=1, overwrite=True).read_bytes() != before
+    )
+
+
+def test_numpy_numbers_as_options(coco, tmp_path):
+    train(coco, tmp_path, **TINY | {"size": np.int64(64)}, epochs=1, lr=np.float64(1e-3))
+    train(coco, tmp_path, resume=True, epochs=2)
+    assert len(metrics(tmp_path)) == 2
+
+
+def test_resuming_refuses_other_settings_or_data_but_takes_more_epochs(coco, tmp_path):
+    out = train(coco, tmp_path / "run", **TINY, epochs=1).parent
+    with pytest.raises(InputError, match="started with size=64, not 96"):
+        train(coco, out, resume=True, size=96)
+    with pytest.raises(InputError, match="started with fcm=True, not False"):
+        train(coco, out, resume=True, fcm=False)
+    with pytest.raises(InputError, match="other images or labels"):
+        train(write_coco(tmp_path / "other", train=range(1, 9)), out, resume=True)
+    with pytest.raises(InputError, match="nothing to resume"):
+        train(coco, tmp_path / "typo", resume=True)
+    train(coco, out, resume=True, **TINY, epochs=2)
+    assert len(metrics(out)) == 2
+    (out / "checkpoint.pt").write_bytes((out / "checkpoint.pt").read_bytes()[:5000])
+    with pytest.raises(InputError, match="damaged"):
+        train(coco, out, resume=True)
+
+
+@pytest.mark.parametrize("ids", [(0, 1, 2), (1, 2, 3)])
+def test_any_category_ids_train_alike(weights, tmp_path, ids):
+    other = train(write_coco(tmp_path / "data", ids), tmp_path / "run", epochs=1, **TINY)
+    assert_same_state(load_file(other), load_file(weights))
+    assert Detector.load(other).card.class_ids == list(ids)
+
+
+def test_spawned_workers_give_the_same_weights(weights, coco, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import multiprocessing, sys\n"
+        "from rsdet_reference import train\n"
+        "if __name__ == '__main__':\n"
+        "    multiprocessing.set_start_method('spawn')\n"
+        f"    train(*sys.argv[1:], epochs=1, workers=1, **{TINY})\n"
+    )
+    subprocess.run([sys.executable, script, coco, tmp_path / "run"], check=True)
+    assert_same_state(load_file(tmp_path / "run/model.safetensors"), load_file(weights))

@@ -1,0 +1,134 @@
+import copy
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+from rsdet_reference import build_model
+from rsdet_reference.boxes import Objects
+from rsdet_reference.errors import TrainingError
+from rsdet_reference.models.detr.config import RECIPES
+from rsdet_reference.models.yolo.config import RECIPES as YOLO_RECIPES
+from rsdet_reference.training.ema import MovingAverage
+from rsdet_reference.training.fabric import make_fabric
+from rsdet_reference.training.optimizer import parameter_groups, rate_factor
+from rsdet_reference.training.trainer import Trainer
+from tests.helpers import DEVICES
+
+IMAGES = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)
+OBJECTS = [Objects(torch.tensor([[8.0, 8, 30, 40]]), torch.tensor([1]))] * 2
+
+
+def new_trainer(device="cpu", precision=None):
+    fabric = make_fabric(torch.device(device), precision)
+    return Trainer(fabric, build_model("orsso-detr-nano", 3), RECIPES["default"], 10)
+
+
+def learned_state(trainer):
+    state = trainer.state_dict()
+    return copy.deepcopy([state["model"], state["average"], state["optimizer"]["state"]])
+
+
+def break_forward(model):
+    return model.backbone.stem.register_forward_hook(lambda _, __, y: y * math.nan)
+
+
+def break_backward(model):
+    return next(model.parameters()).register_hook(lambda gradient: gradient * math.inf)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+@pytest.mark.parametrize("fault", [break_forward, break_backward])
+def test_a_bad_step_harms_nothing(fault, precision, device):
+    trainer = new_trainer(device, precision)
+    assert trainer.step(IMAGES, OBJECTS)
+    before = learned_state(trainer)
+    with fault(trainer.model):
+        assert trainer.step(IMAGES, OBJECTS) is None
+    torch.testing.assert_close(learned_state(trainer), before, rtol=0, atol=0)
+    assert trainer.step(IMAGES, OBJECTS)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [(break_forward, "the class loss"), (break_backward, "the gradient")]
+)
+def test_repeated_bad_steps_stop_the_run_with_the_cause(fault, cause):
+    trainer = new_trainer()
+    fault(trainer.model)
+    for _ in range(9):
+        trainer.step(IMAGES, OBJECTS)
+    with pytest.raises(TrainingError, match=f"^{cause}.* 10 steps in a row.*--lr"):
+        trainer.step(IMAGES, OBJECTS)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_mixed_precision_leaves_the_true_boxes_exact(device):
+    trainer, seen = new_trainer(device, "bf16-mixed"), {}
+    trainer.model.register_forward_pre_hook(lambda _, x: seen.update(boxes=x[1][0].boxes.cpu()))
+    trainer.model.backbone.register_forward_hook(lambda *call: seen.update(maps=call[2]))
+    boxes = torch.tensor([[8.01, 8.02, 40.03, 60.04]])
+    assert trainer.step(IMAGES, [Objects(boxes, torch.tensor([1]))] * 2)
+    assert seen["maps"][0].dtype is torch.bfloat16
+    assert torch.equal(seen["boxes"], boxes)
+
+
+def test_a_loss_scaler_may_overflow_while_it_finds_its_scale():
+    trainer = new_trainer(precision="16-mixed")
+    scaler = trainer.scaler
+    scaler.load_state_dict(scaler.state_dict() | {"scale": 2.0**30})
+    skipped = next(count for count in range(40) if trainer.step(IMAGES, OBJECTS))
+    assert skipped > 10
+    assert scaler.get_scale() == 2.0 ** (30 - skipped)
+
+
+@pytest.mark.parametrize("total", [100, 10_000])
+def test_the_default_schedule_scales_with_the_run(total):
+    factors = [rate_factor(step, total, RECIPES["default"]) for step in range(total)]
+    assert factors.index(1) == total // 20 - 1
+    assert factors[total * 6 // 10] == 1
+    assert factors[total * 8 // 10] == pytest.approx(0.5)
+    assert 0 < factors[-1] < 0.03
+
+
+def test_the_yolo_papers_cosine():
+    recipe = YOLO_RECIPES["paper"]
+    optimizer = torch.optim.SGD([nn.Parameter(torch.zeros(1))], lr=1e-3)
+    oracle = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 200, eta_min=1e-5)
+    for step in range(201):
+        assert recipe.lr * rate_factor(step, 200, recipe) == pytest.approx(oracle.get_last_lr()[0])
+        optimizer.step()
+        oracle.step()
+
+
+def test_the_papers_rates():
+    recipe, model = RECIPES["paper"], build_model("orsso-detr-nano")
+    assert {rate_factor(step, 500, recipe) for step in range(500)} == {1}
+    groups = parameter_groups(model, recipe)
+    rates = {p: (g["peak_lr"], g["weight_decay"]) for g in groups for p in g["params"]}
+    assert len(rates) == len(list(model.parameters()))
+    stem, head = model.backbone.stem[0], model.selection.class_head
+    assert rates[stem.conv.weight] == pytest.approx((1e-5, 1e-4))
+    assert rates[stem.norm.weight] == pytest.approx((1e-5, 0))
+    assert (rates[head.weight], rates[head.bias]) == ((1e-4, 1e-4), (1e-4, 0))
+
+
+@pytest.mark.parametrize("total", [200, 2000])
+def test_the_average_follows_a_run_of_any_length(total):
+    model = nn.BatchNorm1d(1)
+    average = MovingAverage(model, RECIPES["default"], total)
+    for step in range(total):
+        model.running_mean.fill_(step / total)
+        average.update(model)
+    assert 0.95 < average.model.running_mean.item() < 0.98
+
+
+def test_the_papers_average_does_not_scale():
+    model = nn.BatchNorm1d(1)
+    average = MovingAverage(model, replace(RECIPES["paper"], epochs=1), total_steps=5)
+    average.updates = 1999
+    model.running_mean.fill_(1)
+    average.update(model)
+    assert average.model.running_mean.item() == pytest.approx(1 - 0.9999 * (1 - 1 / math.e))
