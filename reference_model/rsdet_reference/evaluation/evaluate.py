@@ -88,9 +88,7 @@ def evaluate(
 
     most, queries = max(len(s.objects.labels) for s in samples), detector.model.config.queries
     if most > queries:
-        say(
-            f"An image holds {most} objects, but the model gives {queries} at most; raise --queries."
-        )
+        say(f"An image has {most} objects, but the model gives {queries} at most; raise --queries.")
     found = find_candidates(detector, data, samples)
     confident = [image.select(image.scores >= threshold) for image in found]
     counts = tally(samples, confident, classes)
