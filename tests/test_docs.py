@@ -1,0 +1,61 @@
+"""The examples in the docs and the docstrings run as they are written."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import rsdet_blocks
+from rsdet_reference import cli
+from rsdet_reference.training.settings import Settings
+from tests.reference.datasets import write_nwpu
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+MODULES = [module.name for module in pkgutil.walk_packages(rsdet_blocks.__path__, "rsdet_blocks.")]
+
+
+@pytest.fixture
+def small_world(tmp_path, monkeypatch):
+    """A stand-in for the dataset, and runs cut down to what a test can afford."""
+    monkeypatch.chdir(tmp_path)
+    write_nwpu(tmp_path / "datasets/nwpu-vhr-10")
+
+    def cut_down(options):
+        model = options.get("model", "orsso-detr")
+        model = "orsso-detr-nano" if "detr" in model else model
+        return options | {"model": model, "init": "none", "size": 64, "epochs": 1}
+
+    as_asked = Settings.from_options
+    monkeypatch.setattr(Settings, "from_options", lambda o: as_asked(o) and as_asked(cut_down(o)))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_examples(page, small_world):
+    namespace = {}
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        if language == "python":
+            exec(code, namespace)
+        for line in code.replace("\\\n", " ").splitlines() if language == "sh" else []:
+            program, *arguments = shlex.split(line, comments=True) or [""]
+            if program == "rsdet" and arguments[0] in ("download", "demo"):  # have their own tests
+                cli.app.parse_args(arguments, exit_on_error=False)
+            elif program == "rsdet":
+                assert cli.run(arguments) == 0, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
+        assert (page.parent / target).exists(), target
+
+
+def test_docstrings():
+    names = [*MODULES, "rsdet_reference.models.presets"]
+    results = [doctest.testmod(importlib.import_module(name)) for name in names]
+    assert sum(result.attempted for result in results) > 10
+    assert not any(result.failed for result in results)
