@@ -143,6 +143,13 @@ def test_a_negative_ciou_counts_as_zero_objectness():
     assert losses["objectness"] == pytest.approx(objectness_loss([16 / 64 - 1 / 128]), rel=1e-5)
 
 
+def test_a_collapsed_box_has_a_finite_loss_and_gradient():
+    levels = [torch.full((1, 3, 20, 20, 7), -25.0, requires_grad=True) for _ in STRIDES]
+    objects = [Objects(torch.tensor([centred(100, 100, 30, 30)]), torch.tensor([0]))]
+    loss = sum(yolo_losses(levels, default_anchors(STRIDES), STRIDES, objects).values())
+    assert all(t.isfinite().all() for t in (loss, *torch.autograd.grad(loss, levels)))
+
+
 def test_gains_with_four_levels():
     levels = [torch.zeros(1, 3, 64 // stride, 64 // stride, 7) for stride in (4, *STRIDES)]
     nothing = [Objects(torch.zeros(0, 4), torch.zeros(0).long())]

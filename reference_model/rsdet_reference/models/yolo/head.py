@@ -38,7 +38,8 @@ class Head(nn.Module):
 def decode_boxes(logits: Tensor, cells: Tensor, anchors: Tensor, stride: int) -> Tensor:
     """Corners in pixels, from four logits and the (x, y) of their cell."""
     shift, scale = (2 * logits.sigmoid()).chunk(2, dim=-1)
-    centre, size = (shift - 0.5 + cells) * stride, scale**2 * anchors
+    centre = (shift - 0.5 + cells) * stride
+    size = (scale**2 * anchors).clamp(min=0.01)  # CIoU divides by the height
     return torch.cat([centre - size / 2, centre + size / 2], dim=-1)
 
 
