@@ -7,8 +7,8 @@ from functools import partial
 from torch import nn
 
 from rsdet_blocks import C3K2, EUCB, FCM, CondConvDownsample, ConvNormAct, DenseBlock, DyT, Res2Unit
+from rsdet_blocks.rep_fusion import RepFusion
 from rsdet_reference import build_model
-from rsdet_reference.models.detr.rep_fusion import RepFusion
 from rsdet_reference.models.yolo.layers import C3, Bottleneck
 
 

@@ -9,6 +9,8 @@ from rsdet_blocks.dyt import DyT, DyT2d
 from rsdet_blocks.eucb import EUCB
 from rsdet_blocks.fcm import FCM
 from rsdet_blocks.fuse import fuse
+from rsdet_blocks.hybrid_encoder import HybridEncoder
+from rsdet_blocks.replace_layernorm import replace_layernorm
 from rsdet_blocks.res2_unit import Res2Unit
 
 __all__ = [
@@ -21,6 +23,8 @@ __all__ = [
     "DenseBlock",
     "DyT",
     "DyT2d",
+    "HybridEncoder",
     "Res2Unit",
     "fuse",
+    "replace_layernorm",
 ]

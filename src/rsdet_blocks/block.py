@@ -21,16 +21,18 @@ class Fusable(nn.Module):
     """A module that has a cheaper form for inference, and accepts any memory layout."""
 
     fused = False
+    keeps_layout = False  # `fuse` sets this where the output goes to other people's code
 
     def fuse_own_layers(self) -> None:
         """Rewrite the layers held directly. `fuse` calls this once, on a copy, children first."""
 
+    def match_layout(self, y: Tensor, x: Tensor) -> Tensor:
+        """Channels-last weights give channels-last results, on which a later `view` would fail."""
+        return y.contiguous() if self.keeps_layout and not is_channels_last(x) else y
+
 
 class Block(Fusable):
     """A layer from one (batch, in_channels, height, width) map to one of out_channels."""
-
-    # `fuse` sets this on the blocks whose output goes to other people's code.
-    keeps_layout = False
 
     def __init__(self, in_channels: int, out_channels: int | None) -> None:
         super().__init__()
@@ -41,10 +43,6 @@ class Block(Fusable):
 
     def check_input(self, x: Tensor) -> None:
         check_feature_map(self, x, self.in_channels)
-
-    def match_layout(self, y: Tensor, x: Tensor) -> Tensor:
-        """Channels-last weights give channels-last results, on which a later `view` would fail."""
-        return y.contiguous() if self.keeps_layout and not is_channels_last(x) else y
 
     def reset_parameters(self) -> None:
         """Draw new starting weights, as needed after `to_empty` on a block built on "meta"."""

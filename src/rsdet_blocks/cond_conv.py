@@ -124,7 +124,7 @@ class CondConv2d(Block):
             y = (patches.transpose(2, 3) @ kernels.transpose(2, 3)).transpose(2, 3)
         else:
             y = kernels @ patches
-        return y.flatten(1, 2).unflatten(2, (height, width))
+        return y.reshape(x.shape[0], self.out_channels, height, width)
 
     def _mix_outputs(self, x: Tensor, routing: Tensor) -> Tensor:
         """Run every expert and mix the results: more work, but the kernels are constants."""

@@ -2,13 +2,13 @@
 
 import math
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from rsdet_blocks.modes import observing
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", ".*torch.jit.script")  # used by a loss of fvcore's
@@ -52,7 +52,9 @@ def count(module: nn.Module, *inputs: Tensor) -> Cost:
     analysis.set_op_handle("aten::scaled_dot_product_attention", _attention_macs)
     analysis.set_op_handle("aten::matmul", _matmul_macs)  # fvcore's misses broadcast axes
     analysis.set_op_handle("aten::baddbmm", lambda ins, outs: _matmul_macs(ins[1:], outs))
-    with _traceable(module):
+    with observing(module), warnings.catch_warnings():
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)  # the trace is never replayed
+        warnings.filterwarnings("ignore", ".*torch.jit.*deprecated")
         macs = analysis.by_module()
 
     def cost_of(name: str, part: nn.Module, parts: dict[str, Cost]) -> Cost:
@@ -61,24 +63,6 @@ def count(module: nn.Module, *inputs: Tensor) -> Cost:
 
     children = {name: cost_of(name, child, {}) for name, child in module.named_children()}
     return cost_of("", module, children)
-
-
-@contextmanager
-def _traceable(module: nn.Module) -> Iterator[None]:
-    """Eval mode, without the fused transformer operators that hide their arithmetic."""
-    modes = {part: part.training for part in module.modules()}
-    fast_path = torch.backends.mha.get_fastpath_enabled()
-    module.eval()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with torch.no_grad(), warnings.catch_warnings():
-            warnings.simplefilter("ignore", torch.jit.TracerWarning)  # the trace is never replayed
-            warnings.filterwarnings("ignore", ".*torch.jit.*deprecated")
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fast_path)
-        for part, training in modes.items():
-            part.training = training
 
 
 def _matmul_macs(inputs: list[Any], outputs: list[Any]) -> int:

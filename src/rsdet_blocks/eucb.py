@@ -60,7 +60,8 @@ class EUCB(Block):
 
     def forward(self, x: Tensor) -> Tensor:
         self.check_input(x)
-        y = F.interpolate(x, scale_factor=float(self.scale_factor), mode=self.mode)
+        size = [self.scale_factor * side for side in x.shape[2:]]
+        y = F.interpolate(x, size, mode=self.mode)
         y = self.depthwise(y)
         if self.shuffle_groups > 1:
             y = _shuffle(y, self.shuffle_groups)

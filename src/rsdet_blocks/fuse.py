@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 from torch import nn
 
-from rsdet_blocks.block import Block, Fusable
+from rsdet_blocks.block import Fusable
 from rsdet_blocks.folding import fold_norm
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -35,8 +35,7 @@ def fuse(module: Module) -> Module:
         _fuse_tree(fused)
     for part in pending:
         part.to(memory_format=torch.channels_last)
-        if isinstance(part, Block):
-            part.keeps_layout = True
+        part.keeps_layout = True
     return fused.eval().requires_grad_(False)
 
 

@@ -78,6 +78,7 @@ def test_an_activation_with_parameters_is_not_shared():
 
 
 def test_importing_the_blocks_loads_no_extra():
-    extras = "{'fvcore', 'timm', 'torchvision', 'rsdet_reference', 'scipy', 'rich'}"
-    code = f"import sys, rsdet_blocks; assert not {extras} & set(sys.modules)"
+    extras = "{'fvcore', 'timm', 'torchvision', 'rsdet_reference', 'transformers', 'ultralytics'}"
+    modules = "rsdet_blocks.integrations.transformers, rsdet_blocks.integrations.ultralytics"
+    code = f"import sys, {modules}; assert not {extras} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -2,10 +2,11 @@
 
 from torch import Tensor, nn
 
+from rsdet_blocks.transformer import MLP, SelfAttention
 from rsdet_reference.models.detr.config import DetrConfig
 from rsdet_reference.models.detr.deformable import DeformableAttention
 from rsdet_reference.models.detr.geometry import Predictions, to_logits
-from rsdet_reference.models.detr.layers import MLP, SelfAttention, box_head, class_head
+from rsdet_reference.models.detr.heads import box_head, class_head
 from rsdet_reference.models.detr.selection import Memory
 
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from einops import rearrange, repeat
 from torch import Tensor, nn
 
-from rsdet_reference.models.detr.layers import xavier_linear
+from rsdet_blocks.transformer import xavier_linear
 from rsdet_reference.models.detr.selection import Memory
 
 

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rsdet_blocks import HybridEncoder
 from rsdet_reference.boxes import Detections, Objects
 from rsdet_reference.config import Recipe
 from rsdet_reference.models.base import DetectionModel
 from rsdet_reference.models.detr.config import DetrConfig
 from rsdet_reference.models.detr.decoder import Decoder
 from rsdet_reference.models.detr.denoising import make_noisy_queries
-from rsdet_reference.models.detr.encoder import HybridEncoder
 from rsdet_reference.models.detr.geometry import Predictions, Target, from_corners, to_corners
 from rsdet_reference.models.detr.loss import detr_losses
 from rsdet_reference.models.detr.resnet import ResNetVd
@@ -30,6 +30,7 @@ _LAYERS_BY_OPTION = {
     "fcm": ["fcms"],
     "dyt": ["aifi.attention_norm.alpha", "aifi.feedforward_norm.alpha"],
 }
+_ENCODER_OPTIONS = (*_LAYERS_BY_OPTION, "refine", "heads", "feedforward")
 
 
 class RTDETR(DetectionModel):
@@ -46,7 +47,11 @@ class RTDETR(DetectionModel):
         )
         levels = len(backbone.channels)
         self.backbone = backbone
-        self.encoder = HybridEncoder(backbone.channels, config)
+        self.encoder = HybridEncoder(
+            backbone.channels,
+            config.width,
+            **{name: getattr(config, name) for name in _ENCODER_OPTIONS},
+        )
         self.selection = QuerySelection(config.width, config.num_classes, levels)
         self.decoder = Decoder(config, levels)
         self.noisy_labels = nn.Embedding(config.num_classes + 1, config.width, config.num_classes)

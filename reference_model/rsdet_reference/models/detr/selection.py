@@ -8,8 +8,9 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from rsdet_blocks import ConvNormAct
+from rsdet_blocks.transformer import xavier_linear
 from rsdet_reference.models.detr.geometry import Predictions
-from rsdet_reference.models.detr.layers import box_head, class_head, xavier_linear
+from rsdet_reference.models.detr.heads import box_head, class_head
 
 
 class Memory(NamedTuple):

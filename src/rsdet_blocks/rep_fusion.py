@@ -3,8 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rsdet_blocks import ConvNormAct
 from rsdet_blocks.block import Fusable
+from rsdet_blocks.conv_norm_act import ConvNormAct
 
 
 class RepFusion(nn.Module):

@@ -4,8 +4,8 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from rsdet_blocks import DyT
-from rsdet_reference.models.detr.layers import MLP, SelfAttention
+from rsdet_blocks.dyt import DyT
+from rsdet_blocks.transformer import MLP, SelfAttention
 
 
 class AIFI(nn.Module):
@@ -27,8 +27,9 @@ class AIFI(nn.Module):
 def sine_positions(x: Tensor) -> Tensor:
     """(H·W, C) codes for a map's cells: sines and cosines of the row, then of the column."""
     _, channels, height, width = x.shape
-    steps = torch.arange(channels // 4, device=x.device)
+    steps = torch.arange((channels + 3) // 4, device=x.device)
     frequencies = 10_000 ** (-4 * steps / channels)
     cells = torch.arange(height * width, device=x.device)[:, None]
     rows, columns = cells // width * frequencies, cells % width * frequencies
-    return torch.cat([rows.sin(), rows.cos(), columns.sin(), columns.cos()], dim=1).to(x.dtype)
+    codes = torch.cat([rows.sin(), rows.cos(), columns.sin(), columns.cos()], dim=1)
+    return codes[:, :channels].to(x.dtype)

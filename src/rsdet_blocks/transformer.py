@@ -1,4 +1,4 @@
-"""Transformer parts that the encoder and the decoder share."""
+"""The parts of a transformer layer, as RT-DETR has them."""
 
 from itertools import pairwise
 
@@ -46,17 +46,3 @@ def xavier_linear(in_features: int, out_features: int) -> nn.Linear:
     nn.init.xavier_uniform_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer
-
-
-def class_head(width: int, num_classes: int) -> nn.Linear:
-    head = nn.Linear(width, num_classes)
-    nn.init.constant_(head.bias, -4.6)  # a score of 1%, since most queries find nothing
-    return head
-
-
-def box_head(width: int) -> MLP:
-    """Gives a change to a box, in logits. It starts by changing nothing."""
-    head = MLP(width, width, width, 4)
-    for parameter in head.layers[-1].parameters():
-        nn.init.zeros_(parameter)
-    return head
