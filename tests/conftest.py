@@ -5,6 +5,9 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+os.environ.update(HF_HUB_OFFLINE="1", USE_HUB_KERNELS="NO")  # no test may download
+pytest_plugins = ["tests.oracles"]
+
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -32,3 +35,22 @@ def real_data():
     if not os.environ.get("RSDET_TEST_DATA"):
         pytest.skip("RSDET_TEST_DATA does not name a folder of real datasets")
     return Path(os.environ["RSDET_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def yolo_class(tmp_path_factory):
+    """Ultralytics, offline and with its analytics off, here and in child processes."""
+    import matplotlib
+    from PIL import Image
+
+    settings = tmp_path_factory.mktemp("settings")
+    os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_CONFIG_DIR=str(settings))
+    image_open, torch_save = Image.open, torch.save
+    import ultralytics
+    from ultralytics.utils import USER_CONFIG_DIR
+
+    Image.open, torch.save = image_open, torch_save  # it patches both, which other tests would see
+    ultralytics.settings.update(sync=False)
+    font = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")
+    (USER_CONFIG_DIR / "Arial.ttf").write_bytes(font.read_bytes())  # or it would download one
+    return ultralytics.YOLO

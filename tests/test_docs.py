@@ -5,6 +5,8 @@ import importlib
 import pkgutil
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,10 +14,11 @@ import pytest
 import rsdet_blocks
 from rsdet_reference import cli
 from rsdet_reference.training.settings import Settings
-from tests.reference.datasets import write_nwpu
+from tests.reference.datasets import write_nwpu, write_yolo
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+ULTRALYTICS = ROOT / "docs/integrations/ultralytics.md"
 MODULES = [module.name for module in pkgutil.walk_packages(rsdet_blocks.__path__, "rsdet_blocks.")]
 
 
@@ -24,6 +27,7 @@ def small_world(tmp_path, monkeypatch):
     """A stand-in for the dataset, and runs cut down to what a test can afford."""
     monkeypatch.chdir(tmp_path)
     write_nwpu(tmp_path / "datasets/nwpu-vhr-10")
+    write_yolo(tmp_path / "datasets/yolo")
 
     def cut_down(options):
         model = options.get("model", "orsso-detr")
@@ -34,10 +38,21 @@ def small_world(tmp_path, monkeypatch):
     monkeypatch.setattr(Settings, "from_options", lambda o: as_asked(o) and as_asked(cut_down(o)))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def code_blocks(page):
+    return re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+def test_the_ultralytics_guide(small_world, yolo_class):
+    """In its own process, since the host's trainer changes torch's global settings."""
+    code = "\n".join(code for language, code in code_blocks(ULTRALYTICS) if language == "python")
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert list(Path().rglob("*.onnx"))
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if p != ULTRALYTICS], ids=lambda page: page.stem)
 def test_examples(page, small_world):
     namespace = {}
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+    for language, code in code_blocks(page):
         if language == "python":
             exec(code, namespace)
         for line in code.replace("\\\n", " ").splitlines() if language == "sh" else []:

@@ -58,3 +58,14 @@ def write_coco(root, ids=(1, 2, 3), **splits):
     for split, numbers in (splits or {"train": range(8), "test": range(8, 12)}).items():
         write_json(root / split / "labels.json", coco_document(root / split, numbers, ids))
     return root
+
+
+def write_yolo(root):
+    for number in range(8):
+        x1, y1, x2, y2 = box = patch_of(number)
+        write_image(root / f"images/{number}.png", box)
+        (root / "labels").mkdir(exist_ok=True)
+        row = 0, (x1 + x2) / 192, (y1 + y2) / 128, (x2 - x1) / 96, (y2 - y1) / 64
+        (root / f"labels/{number}.txt").write_text(" ".join(map(str, row)))
+    (root / "data.yaml").write_text("train: images\nval: images\nnames: [patch]\n")
+    return root / "data.yaml"

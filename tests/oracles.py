@@ -1,3 +1,5 @@
+"""Fixtures for the RT-DETR of `transformers`."""
+
 import pytest
 
 from tests.helpers import redraw

@@ -1,0 +1,1 @@
+"""The blocks inside other libraries. Each module imports its host only when it is used."""

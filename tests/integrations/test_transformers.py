@@ -1,0 +1,142 @@
+import copy
+import json
+import pickle
+import re
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from torch.testing import assert_close
+
+from rsdet_blocks import DyT, DyT2d, fuse, replace_layernorm
+from rsdet_blocks.integrations.transformers import from_pretrained, to_orsso_detr
+from rsdet_reference import build_model
+from rsdet_reference.models.detr.published import rename
+from tests.helpers import assert_same_state, parameter_count, redraw
+
+SWITCHES = ("eucb", "dyconv", "c3k2", "fcm", "dyt", "refine")
+OFF = dict.fromkeys(SWITCHES, False)
+IMAGES = torch.rand(2, 3, 128, 160)
+LABELS = [{"class_labels": torch.tensor([3]), "boxes": torch.tensor([[0.5, 0.5, 0.2, 0.3]])}] * 2
+
+
+@pytest.fixture
+def model(oracle):
+    return copy.deepcopy(oracle)
+
+
+def as_in_the_reference(tensors):
+    moves = [
+        (r"top_down\.(\d)\.(upsample|fcm)\.", r"\2s.\1."),
+        (r"bottom_up\.0\.lateral", "laterals.1"),
+        (r"bottom_up\.1\.lateral", "laterals.0"),
+        (r"\.fusion\.", "."),
+    ]
+    theirs = {}
+    for name, tensor in tensors.items():
+        bottleneck = re.fullmatch(r"(.*)(\.bottlenecks\.0\.\d\..*)", name)
+        name = next(iter(rename({bottleneck[1] + "." if bottleneck else name: tensor})))
+        name += bottleneck[2][1:] if bottleneck else ""
+        for pattern, replacement in moves:
+            name = re.sub(pattern, replacement, name)
+        theirs[name] = tensor
+    return theirs
+
+
+@pytest.mark.parametrize("on", [SWITCHES, (), *((name,) for name in SWITCHES)], ids=str)
+@torch.no_grad()
+def test_equals_the_reference_model(model, on):
+    switches = OFF | dict.fromkeys(on, True)
+    to_orsso_detr(model, **switches)
+    reference = build_model("orsso-detr", 10, **switches).eval()
+    reference.load_state_dict(as_in_the_reference(redraw(model).state_dict()))
+    assert parameter_count(model) == parameter_count(reference)
+    maps = list(model(IMAGES).encoder_last_hidden_state)
+    assert_close(maps, reference.encoder(reference.backbone(IMAGES)), rtol=1e-4, atol=1e-4)
+
+
+def test_all_but_the_named_layers_keep_their_weights(model):
+    before = {parameter: parameter.clone() for parameter in model.parameters()}
+    config, layer = model.config, model.model.encoder.aifi[0].layers[0]
+    norms = layer.self_attn_layer_norm, layer.final_layer_norm
+    new = to_orsso_detr(model)
+    for dyt, norm in zip((layer.self_attn_layer_norm, layer.final_layer_norm), norms, strict=True):
+        before |= {dyt.weight: norm.weight, dyt.bias: norm.bias}
+    assert config.activation_function == "silu"  # another model may share it
+    assert all(new.values())
+    for name, parameter in model.named_parameters():
+        assert name.startswith(tuple(new)) != (parameter in before), name
+        assert parameter not in before or torch.equal(parameter, before[parameter])
+    assert not any(part.training for part in model.modules())
+
+
+@torch.no_grad()
+def test_dynamic_downsampling_starts_as_the_pretrained_layer(model, oracle):
+    to_orsso_detr(model, **OFF | {"dyconv": True})
+    maps = (m(IMAGES).encoder_last_hidden_state for m in (model, oracle))
+    assert_close(*maps, rtol=1e-4, atol=1e-4)
+
+
+def test_trains_saves_and_loads(oracle, oracle_file, tmp_path):
+    model = type(oracle).from_pretrained(oracle_file.parent)
+    to_orsso_detr(model, fcm=False)
+    for round_ in ("first", "second"):
+        model.train()(IMAGES, labels=LABELS).loss.backward()
+        assert all(p.grad.isfinite().all() for p in model.model.encoder.parameters())
+        torch.optim.AdamW(model.parameters(), 1e-4).step()
+        model.save_pretrained(tmp_path / round_)
+
+        loaded = from_pretrained(tmp_path / round_)
+        assert type(loaded) is type(oracle)
+        assert_same_state(loaded.state_dict(), model.state_dict())
+        assert_close(loaded(IMAGES).logits, model.eval()(IMAGES).logits)
+        model = loaded
+    assert_close(pickle.loads(pickle.dumps(model))(IMAGES).logits, model(IMAGES).logits)
+    maps = (m(IMAGES).encoder_last_hidden_state for m in (fuse(model), model))
+    assert_close(*maps, rtol=1e-3, atol=1e-3)
+
+
+def test_no_loader_gives_a_wrong_model(model, oracle_file, tmp_path):
+    with pytest.raises(ValueError, match="plain RT-DETR"):
+        from_pretrained(oracle_file.parent)
+    to_orsso_detr(model)
+    model.save_pretrained(tmp_path)
+    with pytest.raises(KeyError, match=r"load it with rsdet_blocks\.integrations"):
+        type(model).from_pretrained(tmp_path)
+
+    tensors = load_file(tmp_path / "model.safetensors")
+    kept = {name: value.clone() for name, value in tensors.items() if ".fcm." not in name}
+    save_file(kept, tmp_path / "model.safetensors", {"format": "pt"})
+    with pytest.raises(ValueError, match=r"lacks .*\.fcm\."):
+        from_pretrained(tmp_path)
+
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["rsdet_blocks"]["format_version"] = 99
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(ValueError, match="upgrade"):
+        from_pretrained(tmp_path)
+
+
+def test_wrong_models_are_refused(model):
+    with pytest.raises(TypeError, match="got a RTDetrModel"):
+        to_orsso_detr(model.model)
+    to_orsso_detr(model)
+    with pytest.raises(ValueError, match="already"):
+        to_orsso_detr(model)
+
+
+def test_replace_layernorm_tells_apart_the_layouts_of_real_convnexts():
+    import timm
+    import torchvision
+    from transformers import ConvNextConfig, ConvNextModel
+
+    small = {"hidden_sizes": [8, 16, 24, 32], "depths": [1] * 4}
+    for net in (
+        ConvNextModel(ConvNextConfig(**small)),
+        timm.create_model("convnext_atto"),
+        torchvision.models.convnext_tiny(),
+    ):
+        names = replace_layernorm(net, torch.rand(2, 3, 32, 32))
+        assert {type(net.get_submodule(name)) for name in names} <= {DyT, DyT2d}
+        assert DyT2d in map(type, net.modules())
+        assert not any(isinstance(part, torch.nn.LayerNorm) for part in net.modules())
