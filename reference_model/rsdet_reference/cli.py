@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, CycloptsError, Parameter
 
 import rsdet_reference as api
-from rsdet_reference.config import ModelOptions, Precision, TrainOptions
+from rsdet_reference.config import DetectorOptions, ModelOptions, Precision, TrainOptions
 from rsdet_reference.console import say
 from rsdet_reference.errors import InputError, TrainingError
 from rsdet_reference.tables import print_evaluation, print_info
@@ -24,6 +24,7 @@ app = App(
 
 Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 Model = Annotated[ModelOptions | None, Parameter(name="*", group="Model")]
+Loading = Annotated[DetectorOptions | None, Parameter(name="*")]
 Training = Annotated[TrainOptions | None, Parameter(name="*", group="Training")]
 
 
@@ -160,10 +161,7 @@ def evaluate(
     split: Literal["train", "val", "test"] | None = None,
     threshold: float = 0.25,
     plots: Path | None = None,
-    size: int | None = None,
-    queries: int | None = None,
-    nms: float | None = None,
-    device: str | None = None,
+    loading: Loading = None,
     json: Flag = False,
 ) -> None:
     """Score a trained model on a dataset.
@@ -180,18 +178,10 @@ def evaluate(
         The lowest score that counts for precision, recall and miss rates.
     plots
         A folder for pictures of the precision-recall curves and the confusion matrix.
-    size
-        The side that images are fitted to; by default that of training.
-    queries
-        The most objects to find in an image; by default that of training.
-    nms
-        Drop doubles that overlap by more than this IoU. Try 0.5 for a briefly trained DETR.
-    device
-        cpu, cuda or cuda:N; by default a GPU if there is one.
     json
         Print the scores as JSON, from 0 to 1.
     """
-    detector = api.Detector.load(weights, device=device, size=size, queries=queries, nms=nms)
+    detector = api.Detector.load(weights, **_given(loading))
     evaluation = api.evaluate(detector, data, split=split, threshold=threshold)
     (_print_json if json else print_evaluation)(evaluation.report())
     if plots:
@@ -206,10 +196,7 @@ def predict(
     *,
     out: Path | None = None,
     threshold: float | None = None,
-    size: int | None = None,
-    queries: int | None = None,
-    nms: float | None = None,
-    device: str | None = None,
+    loading: Loading = None,
     json: Flag = False,
 ) -> int:
     """Find objects in images, and write them as JSON and as pictures.
@@ -224,18 +211,10 @@ def predict(
         The folder for the results; by default a new one under runs/.
     threshold
         The lowest score to keep; by default 0.3 for a DETR and 0.25 for a YOLO.
-    size
-        The side that images are fitted to; by default that of training.
-    queries
-        The most objects to find in an image; by default that of training.
-    nms
-        Drop doubles that overlap by more than this IoU. Try 0.5 for a briefly trained DETR.
-    device
-        cpu, cuda or cuda:N; by default a GPU if there is one.
     json
         Also print predictions.json.
     """
-    detector = api.Detector.load(weights, device=device, size=size, queries=queries, nms=nms)
+    detector = api.Detector.load(weights, **_given(loading))
     result = api.predict_files(detector, source, out, threshold=threshold)
     images, failures = result.report["images"], result.report["failures"]
     if json:
@@ -261,7 +240,7 @@ def run(arguments: Sequence[str]) -> int:
         return 1
 
 
-def _given(options: ModelOptions | TrainOptions | None) -> dict[str, Any]:
+def _given(options: DetectorOptions | ModelOptions | TrainOptions | None) -> dict[str, Any]:
     values = asdict(options) if options else {}
     return {name: value for name, value in values.items() if value is not None}
 

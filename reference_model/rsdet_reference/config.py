@@ -1,4 +1,4 @@
-"""The settings of a training run."""
+"""The settings of a training run, and the options that commands share."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -119,6 +119,28 @@ class TrainOptions:
     seed: int | None = None
     holdout: bool | None = None
     negatives: bool | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectorOptions:
+    """How a trained model is run, for scoring and predicting alike.
+
+    Parameters
+    ----------
+    size
+        The side that images are fitted to; by default that of training.
+    queries
+        The most objects to find in an image; by default that of training.
+    nms
+        Drop doubles that overlap by more than this IoU. Try 0.5 for a briefly trained DETR.
+    device
+        cpu, cuda or cuda:N; by default a GPU if there is one.
+    """
+
+    size: int | None = None
+    queries: int | None = None
+    nms: float | None = None
+    device: str | None = None
 
 
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]

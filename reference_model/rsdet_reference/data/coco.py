@@ -84,13 +84,13 @@ class _Reader:
             image = next((folder / name for folder in folders if (folder / name).is_file()), None)
             if image is None:
                 self.missing.append(name)
-            elif (earlier := self.listed_in.get(image.resolve())) is not None:
+            elif (earlier := self.listed_in.get(real := image.resolve())) is not None:
                 raise InputError(
                     f"{image} is listed in {earlier} and again in {file}; "
                     "list each image once, or give one JSON file in place of the folder"
                 )
             else:
-                self.listed_in[image.resolve()] = file
+                self.listed_in[real] = file
                 self.samples.append(Sample.of(image, annotations[image_id], split))
 
     def _annotation(self, entry: dict[str, Any]) -> Annotation:

@@ -32,10 +32,10 @@ def tally(samples: Sequence[Sample], found: Sequence[Detections], num_classes: i
         counts = (matches >= 0) | ~_on_ignored_region(detections, sample)
         hit = torch.isin(torch.arange(len(labels)), matches)
         hits.append(hit)
-        false_alarms += int((counts & (matches < 0)).sum())
+        spare = counts & (matches < 0)
+        false_alarms += int(spare.sum())
 
         # What is left over on both sides may pair up as a mistaken class.
-        spare = counts & (matches < 0)
         matches = matches.maximum(_greedy(overlaps * spare[:, None] * ~hit))
         true = torch.cat([labels, labels.new_tensor([num_classes])])[matches]
         missed = labels[~torch.isin(torch.arange(len(labels)), matches)]

@@ -63,12 +63,16 @@ class Detector:
     def class_names(self) -> list[str]:
         return self.card.class_names
 
+    def lowest_score(self, threshold: float | None) -> float:
+        """The given threshold, checked, or else the model's own."""
+        return self.model.default_threshold if threshold is None else check_threshold(threshold)
+
     def predict(self, image: ImageLike, threshold: float | None = None) -> Detections:
         """The objects that score at least `threshold`, in the image's own pixels, on the CPU.
 
         By default the threshold is 0.3 for a DETR and 0.25 for a YOLO.
         """
-        lowest = self.model.default_threshold if threshold is None else check_threshold(threshold)
+        lowest = self.lowest_score(threshold)
         return self._run(image, lambda batch: self.model.detect(batch, lowest))
 
     def candidates(self, image: ImageLike) -> Detections:

@@ -11,7 +11,7 @@ from rsdet_reference.console import progress_bar
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import new_folder, replacing
 from rsdet_reference.images import list_images, load_image
-from rsdet_reference.inference.detector import Detector, check_threshold
+from rsdet_reference.inference.detector import Detector
 from rsdet_reference.inference.drawing import draw_detections
 from rsdet_reference.models.weights import ModelCard
 
@@ -36,9 +36,7 @@ def predict_files(
 
     An image that can't be read is listed under `failures`, and the others go ahead.
     """
-    threshold = check_threshold(
-        detector.model.default_threshold if threshold is None else threshold
-    )
+    threshold = detector.lowest_score(threshold)
     source = Path(source)
     if not source.exists():
         raise InputError(f"{source} does not exist; give an image or a folder of images")

@@ -1,7 +1,8 @@
 """All that training, scoring and prediction may ask of a detector."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -26,6 +27,7 @@ class DetectionModel(Fusable, ABC):
 
     config: Any
     backbone: nn.Module
+    layers_by_option: Mapping[str, Sequence[str]]  # the layers that each brings in or reshapes
     default_threshold = 0.3
     padding_value = 0.0
 
@@ -41,16 +43,19 @@ class DetectionModel(Fusable, ABC):
         """Like `detect`, with the unlikely objects that average precision needs."""
         return self.detect(images, 0)
 
-    @abstractmethod
     def adapt_to(self, objects: Sequence[Objects]) -> None:
         """Suit the training images' objects, at their size in the input, before a new run."""
+        most = max(len(image.labels) for image in objects)
+        self.config = replace(self.config, queries=max(self.config.queries, most))
 
     def follow(self, recipe: Recipe) -> None:
         """Take what concerns the losses from the recipe."""
 
-    @abstractmethod
     def layers_unlike(self, other: dict[str, Any]) -> Iterator[str]:
         """Name the layers that a model with the config `other` can't be expected to fill."""
+        for option, layers in self.layers_by_option.items():
+            if other.get(option) != getattr(self.config, option):
+                yield from layers
 
     @abstractmethod
     def class_layers(self) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -171,6 +172,10 @@ class _Run:
             f"val_{name}": score for name in ("AP", "AP50") if (score := scores[name]) is not None
         }
 
+    @cached_property
+    def _fingerprint(self) -> str:
+        return fingerprint(self.dataset)
+
     def _save(self) -> None:
         # Without validation images every epoch ties, and the latest wins.
         scores = [row.get("val_AP", 0) for row in self.history]
@@ -180,7 +185,7 @@ class _Run:
             {
                 "settings": asdict(self.settings),
                 "card": asdict(self.card),
-                "data": fingerprint(self.dataset),
+                "data": self._fingerprint,
                 "history": self.history,
                 "trainer": self.trainer.state_dict(),
             }

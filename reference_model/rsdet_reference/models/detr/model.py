@@ -1,8 +1,6 @@
 """The detector: backbone, encoder, query selection and decoder."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,21 +18,22 @@ from rsdet_reference.models.detr.resnet import ResNetVd
 from rsdet_reference.models.detr.selection import QuerySelection, Selection
 from rsdet_reference.models.timm_backbone import TimmBackbone
 
-# The encoder's layers that each option brings in or reshapes.
+_FUSIONS = ["encoder.top_down", "encoder.bottom_up"]
 _LAYERS_BY_OPTION = {
-    "eucb": ["upsamples"],
-    "dyconv": ["downsamples.0.mix", "downsamples.1.mix", "downsamples"],
-    "factorized": ["downsamples"],
-    "c3k2": ["top_down", "bottom_up"],
-    "c3k2_blocks": ["top_down", "bottom_up"],
-    "fcm": ["fcms"],
-    "dyt": ["aifi.attention_norm.alpha", "aifi.feedforward_norm.alpha"],
+    "eucb": ["encoder.upsamples"],
+    "dyconv": ["encoder.downsamples.0.mix", "encoder.downsamples.1.mix", "encoder.downsamples"],
+    "factorized": ["encoder.downsamples"],
+    "c3k2": _FUSIONS,
+    "c3k2_blocks": _FUSIONS,
+    "fcm": ["encoder.fcms"],
+    "dyt": ["encoder.aifi.attention_norm.alpha", "encoder.aifi.feedforward_norm.alpha"],
 }
 _ENCODER_OPTIONS = (*_LAYERS_BY_OPTION, "refine", "heads", "feedforward")
 
 
 class RTDETR(DetectionModel):
     config: DetrConfig
+    layers_by_option = _LAYERS_BY_OPTION
 
     def __init__(self, config: DetrConfig) -> None:
         super().__init__()
@@ -95,15 +94,6 @@ class RTDETR(DetectionModel):
 
     def follow(self, recipe: Recipe) -> None:
         self.dense_loss = recipe.dense_loss
-
-    def adapt_to(self, objects: Sequence[Objects]) -> None:
-        most = max(len(image.labels) for image in objects)
-        self.config = replace(self.config, queries=max(self.config.queries, most))
-
-    def layers_unlike(self, other: dict[str, Any]) -> Iterator[str]:
-        for option, layers in _LAYERS_BY_OPTION.items():
-            if other.get(option) != getattr(self.config, option):
-                yield from (f"encoder.{layer}" for layer in layers)
 
     def class_layers(self) -> Iterator[str]:
         yield from ("selection.class_head", "decoder.class_heads", "noisy_labels")

@@ -1,8 +1,6 @@
 """The detector: backbone, neck and head, with non-maximum suppression."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,7 +19,6 @@ from rsdet_reference.models.yolo.neck import Neck
 
 _MOST_INTO_NMS = 10_000  # its time grows with the square of this
 
-# The layers that each switch brings in or reshapes.
 _LAYERS_BY_OPTION = {
     "res2": [f"backbone.stages.{stride}.c3.units" for stride in WIDTHS],
     "dense": ["neck.top_down", "neck.bottom_up"],
@@ -38,6 +35,7 @@ _LAYERS_BY_OPTION = {
 
 class YOLO(DetectionModel):
     config: YoloConfig
+    layers_by_option = _LAYERS_BY_OPTION
     default_threshold = 0.25
     padding_value = LETTERBOX_GREY / 255
 
@@ -76,9 +74,7 @@ class YOLO(DetectionModel):
         ]
 
     def adapt_to(self, objects: Sequence[Objects]) -> None:
-        most = max(len(image.labels) for image in objects)
-        self.config = replace(self.config, queries=max(self.config.queries, most))
-
+        super().adapt_to(objects)
         sizes = box_sizes(torch.cat([image.boxes for image in objects]))
         if (before := coverage(sizes, self.head.anchors)) < LEAST_COVERAGE:
             fitted = fit_anchors(sizes, len(self.config.strides))
@@ -87,11 +83,6 @@ class YOLO(DetectionModel):
                 say(f"Refitted the anchors: they suit {after:.1%} of the boxes, not {before:.1%}.")
                 return
         say(f"The anchors suit {before:.1%} of the boxes, and stay as they are.")
-
-    def layers_unlike(self, other: dict[str, Any]) -> Iterator[str]:
-        for option, layers in _LAYERS_BY_OPTION.items():
-            if other.get(option) != getattr(self.config, option):
-                yield from layers
 
     def class_layers(self) -> Iterator[str]:
         yield "head"
