@@ -74,7 +74,6 @@ def train(
     if saved:
         trainer.load_state_dict(saved["trainer"])
 
-    # Only now, so that a run that fails to start replaces nothing.
     folder = RunFolder(out) if saved and out else RunFolder.start(out)
     history = saved["history"] if saved else []
     _Run(folder, settings, dataset, card, batches, trainer, history).go_on(stop_after)
@@ -177,6 +176,8 @@ class _Run:
         return fingerprint(self.dataset)
 
     def _save(self) -> None:
+        if len(self.history) == 1:  # an earlier run's must never lie beside this run's weights
+            self.folder.checkpoint.unlink(missing_ok=True)
         # Without validation images every epoch ties, and the latest wins.
         scores = [row.get("val_AP", 0) for row in self.history]
         if scores[-1] == max(scores):

@@ -27,11 +27,9 @@ class RunFolder:
 
     @classmethod
     def start(cls, path: str | os.PathLike[str] | None) -> "RunFolder":
-        """A folder for a new run, cleared so that no earlier run can pass for this one."""
+        """A folder for a new run. An earlier run in it stays whole until the first save."""
         folder = cls(new_folder(Path("runs/train")) if path is None else path)
         folder.path.mkdir(parents=True, exist_ok=True)
-        for file in folder._files:
-            file.unlink(missing_ok=True)
         return folder
 
     def refuse_if_used(self) -> None:

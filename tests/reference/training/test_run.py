@@ -99,6 +99,19 @@ def test_an_earlier_run_is_replaced_only_on_request(coco, tmp_path, monkeypatch)
     )
 
 
+def test_a_run_is_kept_until_its_replacement_has_an_epoch(coco, tmp_path, monkeypatch):
+    weights = train(coco, tmp_path, **TINY, epochs=1)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+    def die(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(run.Trainer, "step", die)
+    with pytest.raises(KeyboardInterrupt):
+        train(coco, tmp_path, **TINY | {"init": weights}, overwrite=True)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
 def test_numpy_numbers_as_options(coco, tmp_path):
     train(coco, tmp_path, **TINY | {"size": np.int64(64)}, epochs=1, lr=np.float64(1e-3))
     train(coco, tmp_path, resume=True, epochs=2)
