@@ -12,7 +12,7 @@ from transformers import AutoImageProcessor, AutoModel
 from rsdet_blocks import replace_layernorm
 from rsdet_reference import read_dataset
 from rsdet_reference.data import Sample
-from rsdet_reference.images import load_image
+from rsdet_reference.imagery import load_image
 
 MODEL = "facebook/dinov2-small"
 PARTS = {"last layer and final norm": ["encoder.layer.11", "layernorm"], "whole model": None}

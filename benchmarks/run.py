@@ -2,18 +2,15 @@
 
 import argparse
 import copy
-import json
-import platform
-import re
 import sys
 from collections.abc import Callable
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 try:
     import torch
     from cases import Group, groups
+    from report import save_report
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -27,7 +24,6 @@ try:
 except ModuleNotFoundError as error:
     sys.exit(f'The benchmark needs {error.name}: run pip install ".[reference]"')
 
-FORMAT_VERSION = 1
 MODES = {"forward": "forward", "fused": "fused", "backward": "forward+backward"}
 Row = dict[str, Any]
 
@@ -87,24 +83,6 @@ def measure(group: Group, batch: int, repeats: int, device: torch.device, bf16: 
     return rows
 
 
-def describe(device: torch.device) -> dict[str, Any]:
-    cpuinfo = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    return {
-        "hardware": {
-            "cpu": named[1] if named else platform.processor(),
-            "instructions": torch.backends.cpu.get_cpu_capability(),
-            "threads": torch.get_num_threads(),
-            "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
-            "system": f"{platform.system()} {platform.machine()}",
-        },
-        "versions": {
-            "python": platform.python_version(),
-            **{name: version(name) for name in ("rsdet-blocks", "torch", "fvcore")},
-        },
-    }
-
-
 def print_table(sections: list[list[Row]]) -> None:
     def cell(row: Row, mode: str) -> str:
         timing, ratios = row[mode], row.get("time_over_baseline")
@@ -157,11 +135,7 @@ def main() -> None:
                 sections.append(measure(group, options.batch, repeats, device, bf16))
 
     rows = [row for section in sections for row in section]
-    report = json.dumps(
-        {"format_version": FORMAT_VERSION, **describe(device), "rows": rows}, indent=1
-    )
-    options.out.parent.mkdir(parents=True, exist_ok=True)
-    options.out.write_text(report + "\n")
+    report = save_report(options.out, {"rows": rows}, device, "fvcore")
     if options.json:
         print(report)
     else:

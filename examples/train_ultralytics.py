@@ -13,7 +13,6 @@ from rsdet_blocks.integrations import ultralytics
 from rsdet_reference import read_dataset
 from rsdet_reference.boxes import rescale_boxes
 from rsdet_reference.files import new_folder
-from rsdet_reference.images import image_shape
 
 
 def copy_as_yolo(source: str, folder: Path) -> Path:
@@ -25,7 +24,7 @@ def copy_as_yolo(source: str, folder: Path) -> Path:
         labels.mkdir(parents=True)
         for number, sample in enumerate(data.require_split(split)):
             shutil.copyfile(sample.path, images / f"{number}{sample.path.suffix}")
-            shares = rescale_boxes(sample.objects.boxes, image_shape(sample.path), (1, 1))
+            shares = rescale_boxes(sample.objects.boxes, sample.shape, (1, 1))
             boxes = box_convert(shares.clamp(0, 1), "xyxy", "cxcywh")
             rows = torch.cat([sample.objects.labels[:, None], boxes], dim=1).tolist()
             lines = (" ".join(f"{value:g}" for value in row) for row in rows)

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rsdet_reference.boxes import Detections
     from rsdet_reference.data import download, read_dataset
+    from rsdet_reference.data.check import check_dataset
     from rsdet_reference.demo import run_demo
     from rsdet_reference.errors import InputError
     from rsdet_reference.evaluation import evaluate
-    from rsdet_reference.inference import Detector, predict_files
+    from rsdet_reference.inference import Detector, predict_files, scan
     from rsdet_reference.models import build_model, model_info
     from rsdet_reference.training import train
 
@@ -18,12 +19,14 @@ __all__ = [
     "Detector",
     "InputError",
     "build_model",
+    "check_dataset",
     "download",
     "evaluate",
     "model_info",
     "predict_files",
     "read_dataset",
     "run_demo",
+    "scan",
     "train",
 ]
 
@@ -32,12 +35,14 @@ _HOMES = {
     "Detector": "inference",
     "InputError": "errors",
     "build_model": "models",
+    "check_dataset": "data.check",
     "download": "data",
     "evaluate": "evaluation",
     "model_info": "models",
     "predict_files": "inference",
     "read_dataset": "data",
     "run_demo": "demo",
+    "scan": "inference",
     "train": "training",
 }
 

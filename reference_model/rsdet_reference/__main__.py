@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 _NEEDED = (
     "cyclopts faster_coco_eval fvcore huggingface_hub lightning_fabric matplotlib "
-    "rich safetensors scipy timm torchvision"
+    "rich safetensors scipy timm torchvision yaml"
 )
 
 

@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, CycloptsError, Parameter
 
 import rsdet_reference as api
-from rsdet_reference.config import DetectorOptions, ModelOptions, Precision, TrainOptions
+from rsdet_reference.config import DetectorOptions, Format, ModelOptions, Precision, TrainOptions
 from rsdet_reference.console import say
 from rsdet_reference.errors import InputError, TrainingError
-from rsdet_reference.tables import print_evaluation, print_info
+from rsdet_reference.tables import print_check, print_evaluation, print_info
 
 app = App(
     name="rsdet",
@@ -88,6 +88,35 @@ def info(
 
 
 @app.command
+def check(
+    data: Path,
+    *,
+    out: Path | None = None,
+    format: Format | None = None,
+    queries: int = 300,
+    json: Flag = False,
+) -> int:
+    """Show what a dataset holds and what is wrong with it, and draw some of its boxes.
+
+    Parameters
+    ----------
+    data
+        A dataset's folder, its COCO JSON file or data.yaml, or one labelled image.
+    out
+        The folder for the contact sheet; by default a new one under runs/.
+    format
+        The labels' format; by default it is recognised from the files.
+    queries
+        List the images that have more objects than this.
+    json
+        Print the report as JSON, with every file that a problem concerns.
+    """
+    report = api.check_dataset(data, out, format=format, queries=queries)
+    (_print_json if json else print_check)(report)
+    return 1 if report["unreadable"] else 0
+
+
+@app.command
 def download(dataset: Literal["nwpu"], *, out: Path | None = None, url: str | None = None) -> None:
     """Fetch a dataset, check it and unpack it.
 
@@ -122,7 +151,7 @@ def train(
     Parameters
     ----------
     data
-        NWPU VHR-10's folder, a COCO folder, or a COCO JSON file.
+        A dataset's folder, its COCO JSON file or data.yaml, or one labelled image.
     out
         The run's folder; by default a new one under runs/.
     resume
@@ -161,6 +190,7 @@ def evaluate(
     split: Literal["train", "val", "test"] | None = None,
     threshold: float = 0.25,
     plots: Path | None = None,
+    format: Format | None = None,
     loading: Loading = None,
     json: Flag = False,
 ) -> None:
@@ -171,18 +201,20 @@ def evaluate(
     weights
         A model.safetensors, or the run's folder.
     data
-        NWPU VHR-10's folder, a COCO folder, or a COCO JSON file.
+        A dataset's folder, its COCO JSON file or data.yaml, or one labelled image.
     split
         By default test, or val where there is no test split.
     threshold
         The lowest score that counts for precision, recall and miss rates.
     plots
         A folder for pictures of the precision-recall curves and the confusion matrix.
+    format
+        The labels' format; by default it is recognised from the files.
     json
         Print the scores as JSON, from 0 to 1.
     """
     detector = api.Detector.load(weights, **_given(loading))
-    evaluation = api.evaluate(detector, data, split=split, threshold=threshold)
+    evaluation = api.evaluate(detector, data, split=split, threshold=threshold, format=format)
     (_print_json if json else print_evaluation)(evaluation.report())
     if plots:
         evaluation.save_plots(plots)
@@ -199,14 +231,14 @@ def predict(
     loading: Loading = None,
     json: Flag = False,
 ) -> int:
-    """Find objects in images, and write them as JSON and as pictures.
+    """Find objects in images or scenes, and write them as JSON, CSV, GeoJSON and pictures.
 
     Parameters
     ----------
     weights
         A model.safetensors, or the run's folder.
     source
-        An image, or a folder of images.
+        An image or raster, a folder of them, or a COCO JSON file that lists them.
     out
         The folder for the results; by default a new one under runs/.
     threshold

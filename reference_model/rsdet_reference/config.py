@@ -1,9 +1,24 @@
 """The settings of a training run, and the options that commands share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
 
 from rsdet_reference.errors import InputError, require_at_least
+
+Format = Literal["nwpu", "rsod", "voc", "dior", "coco", "yolo", "dota", "visdrone"]
+Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
+
+
+def _listed(_: Any, tokens: Sequence[Any]) -> list[int]:
+    return [int(word) for token in tokens for word in token.value.split(",")]
+
+
+# Several numbers after one option, with commas or spaces between them.
+NUMBERS = Parameter(converter=_listed, consume_multiple=True, negative="")
+BandChoice = Annotated[Sequence[int] | None, NUMBERS]
 
 
 @dataclass(frozen=True)
@@ -107,6 +122,12 @@ class TrainOptions:
         Keep some training images aside, to score each epoch and to choose the best.
     negatives
         Also train on NWPU's 150 images without objects.
+    format
+        The labels' format; by default it is recognised from the files.
+    tile
+        Cut tiles of this side from the images, or 0 for none; by default where objects need it.
+    bands
+        The bands to read, counted from 1, such as 4,3,2; by default all.
     """
 
     model: str | None = None
@@ -119,6 +140,9 @@ class TrainOptions:
     seed: int | None = None
     holdout: bool | None = None
     negatives: bool | None = None
+    format: Format | None = None
+    tile: int | None = None
+    bands: BandChoice = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,6 +157,12 @@ class DetectorOptions:
         The most objects to find in an image; by default that of training.
     nms
         Drop doubles that overlap by more than this IoU. Try 0.5 for a briefly trained DETR.
+    tile
+        Scan in tiles of this side, or 0 for none; by default where a scene is large.
+    overlap
+        The pixels that neighbouring tiles share; by default a fifth of the tile.
+    bands
+        Where the model's bands lie in these images, such as 4,3,2, if not as in training.
     device
         cpu, cuda or cuda:N; by default a GPU if there is one.
     """
@@ -140,7 +170,14 @@ class DetectorOptions:
     size: int | None = None
     queries: int | None = None
     nms: float | None = None
+    tile: int | None = None
+    overlap: int | None = None
+    bands: BandChoice = None
     device: str | None = None
 
-
-Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
+    def __post_init__(self) -> None:
+        require_at_least(32, size=self.size, tile=self.tile or None)
+        require_at_least(1, queries=self.queries)
+        require_at_least(0, overlap=self.overlap)
+        if self.nms is not None and not 0 < self.nms < 1:
+            raise InputError(f"nms must be an IoU between 0 and 1, got {self.nms}")

@@ -19,7 +19,7 @@ def say(text: str) -> None:
     messages.print(text)
 
 
-def progress_bar(*extra: ProgressColumn) -> Progress:
+def progress_bar(*extra: ProgressColumn, quiet: bool = False) -> Progress:
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -30,5 +30,5 @@ def progress_bar(*extra: ProgressColumn) -> Progress:
         console=messages,
         transient=True,
         speed_estimate_period=300,
-        disable=not messages.is_terminal,
+        disable=quiet or not messages.is_terminal,
     )

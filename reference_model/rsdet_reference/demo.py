@@ -8,7 +8,7 @@ from PIL import Image
 
 from rsdet_reference.console import say
 from rsdet_reference.data import Sample
-from rsdet_reference.data.scenes import write_scenes
+from rsdet_reference.data.synthetic import write_scenes
 from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.evaluation import Evaluation, evaluate
 from rsdet_reference.files import new_folder

@@ -1,5 +1,6 @@
 """Reports as tables, for people to read."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ from rich import box
 from rich.table import Table
 
 from rsdet_reference.console import results
+
+_MOST_NAMES = 20
 
 
 def print_evaluation(report: dict[str, Any]) -> None:
@@ -38,6 +41,31 @@ def print_evaluation(report: dict[str, Any]) -> None:
         f"missed {_percent(report['miss_rate'])}\n"
         f"{report['images_per_second']:.1f} images per second, at batch 1"
     )
+
+
+def print_check(report: dict[str, Any]) -> None:
+    def listed(counts: dict[str, int]) -> str:
+        return ", ".join(f"{name}: {count:,}" for name, count in counts.items() if count)
+
+    origin = "The dataset's split" if report["own_split"] else "Our split, as it has none"
+    results.print(
+        f"{report['format']} labels: {report['images']:,} images, {report['objects']:,} objects, "
+        f"{report['ignored']:,} ignored boxes\n"
+        f"{origin}: {listed(report['splits'])}\nBands: {listed(report['kinds'])}",
+        soft_wrap=True,
+    )
+    columns = ["objects", "train", "val", "test", "small", "medium", "large"]
+    rows = ([row["class"], *(f"{row[name]:,}" for name in columns)] for row in report["classes"])
+    _print(["class", *columns], rows)
+    for problem in report["problems"]:
+        counts = list(Counter(problem["names"]).items())
+        lines = [
+            name + (f" ({count})" if count > 1 else "") for name, count in counts[:_MOST_NAMES]
+        ]
+        lines += ["… --json lists them all"] if len(counts) > _MOST_NAMES else []
+        title = f"{problem['what']} ({len(problem['names'])}):"
+        results.print("\n  ".join([title, *lines]), soft_wrap=True)
+    results.print(f"Contact sheet: {report['contact_sheet']}", soft_wrap=True)
 
 
 def print_info(report: dict[str, Any]) -> None:

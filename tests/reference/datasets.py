@@ -1,6 +1,8 @@
 """Tiny datasets in the real formats. Each object is a white patch on a dark image."""
 
 import json
+import struct
+import zlib
 
 from PIL import Image
 
@@ -60,12 +62,52 @@ def write_coco(root, ids=(1, 2, 3), **splits):
     return root
 
 
+def write_text(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+ROWS = {
+    "voc": lambda x1, y1, x2, y2: (
+        "<annotation>\n<object><name>ship</name><bndbox>"
+        f"<xmin>{x1}</xmin><ymin>{y1}.0</ymin><xmax>{x2}</xmax><ymax>{y2}</ymax>"
+        "</bndbox></object>\n</annotation>\n"
+    ),
+    "dota": lambda x1, y1, x2, y2: (
+        f"gsd:0.3\n{x1} {y1 + 2} {x2 - 2} {y1} {x2}.0 {y2 - 2} {x1 + 2} {y2} ship 0\n"
+    ),
+    "visdrone": lambda x1, y1, x2, y2: f"{x1},{y1},{x2 - x1},{y2 - y1},1,4,0,0\n",
+    "yolo": lambda x1, y1, x2, y2: (
+        f"0 {(x1 + x2) / 192} {(y1 + y2) / 128} {(x2 - x1) / 96} {(y2 - y1) / 64}\n"
+    ),
+}
+
+
+def write_labelled(root, format, images, labels, numbers, offset=0):
+    """Images in one folder, and a label file for each in another. Returns the label files."""
+    files = []
+    for number in numbers:
+        write_image(root / images / f"{number}.png", box := patch_of(number + offset))
+        file = root / labels / f"{number}.{'xml' if format == 'voc' else 'txt'}"
+        files.append(write_text(file, ROWS[format](*box)))
+    if format == "yolo":
+        write_text(root / "data.yaml", f"train: {images}\nval: {images}\nnames: [patch]\n")
+    return files
+
+
 def write_yolo(root):
-    for number in range(8):
-        x1, y1, x2, y2 = box = patch_of(number)
-        write_image(root / f"images/{number}.png", box)
-        (root / "labels").mkdir(exist_ok=True)
-        row = 0, (x1 + x2) / 192, (y1 + y2) / 128, (x2 - x1) / 96, (y2 - y1) / 64
-        (root / f"labels/{number}.txt").write_text(" ".join(map(str, row)))
-    (root / "data.yaml").write_text("train: images\nval: images\nnames: [patch]\n")
+    write_labelled(root, "yolo", "images", "labels", range(8))
     return root / "data.yaml"
+
+
+def png_file(path, width, height, values=()):
+    """A 16-bit colour PNG with one row of values; without them, an 8-bit one that is cut short."""
+    header = b"IHDR" + struct.pack(">IIBBBBB", width, height, 16 if values else 8, 2, 0, 0, 0)
+    row = b"IDAT" + zlib.compress(struct.pack(f">B{len(values)}H", 0, *values))
+    chunks = (
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in (header, row, b"IEND")
+    )
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
+    return path

@@ -1,4 +1,4 @@
-"""Datasets: reading, fetching, generating and augmenting them."""
+"""Datasets: reading, checking, splitting, fetching, generating and augmenting them."""
 
 from rsdet_reference.data.dataset import Dataset, Sample, Split
 from rsdet_reference.data.fetch import download

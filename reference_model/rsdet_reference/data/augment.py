@@ -8,8 +8,8 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as TF
 
-from rsdet_reference.boxes import Objects, box_sizes, clip_boxes, rescale_boxes
-from rsdet_reference.images import LETTERBOX_GREY, resize
+from rsdet_reference.boxes import Objects, box_sizes, clip_boxes, objects_in, rescale_boxes
+from rsdet_reference.imagery.sizing import grey_of, resize
 
 Example = tuple[Tensor, Objects]
 Another = Callable[[], Example]  # gives a random training image
@@ -32,12 +32,12 @@ def aerial(image: Tensor, objects: Objects, size: int, _: Another) -> Example:
         image, boxes = image.flip(1), _transposed(_mirrored(_transposed(boxes), size))
     if transpose:
         image, boxes = image.transpose(1, 2), _transposed(boxes)
-    return TF.adjust_brightness(image, 0.8 + 0.4 * light), Objects(boxes, labels)
+    return _lit(image, 0.8 + 0.4 * light), Objects(boxes, labels)
 
 
+_RTDETR_COLOURS = v2.RandomPhotometricDistort(p=0.5)
 _RTDETR_STEPS = v2.Compose(
     [
-        v2.RandomPhotometricDistort(p=0.5),
         v2.RandomZoomOut(fill=0),
         v2.RandomApply([v2.RandomIoUCrop()], p=0.8),
         v2.RandomHorizontalFlip(),
@@ -48,7 +48,7 @@ _RTDETR_STEPS = v2.Compose(
 def rtdetr(image: Tensor, objects: Objects, size: int, _: Another) -> Example:
     """RT-DETR's colour jitter, zoom-out, IoU crop and mirroring."""
     boxes = tv_tensors.BoundingBoxes(objects.boxes, format="XYXY", canvas_size=image.shape[1:])
-    image, boxes = _RTDETR_STEPS(image, boxes)
+    image, boxes = _RTDETR_STEPS(_recoloured(image, _RTDETR_COLOURS), boxes)
     boxes = clip_boxes(boxes.as_subclass(Tensor), image.shape[2], image.shape[1])
     kept = (box_sizes(boxes) > 0).all(dim=1)  # the crop flattens the boxes that it leaves out
     return stretch(image, Objects(boxes[kept], objects.labels[kept]), size, size)
@@ -58,7 +58,7 @@ def mosaic(image: Tensor, objects: Objects, size: int, another: Another) -> Exam
     """Four images around a random point on grey, at one random scale, with HSV jitter."""
     zoom, x, y, mirror = torch.rand(4).tolist()
     x, y = round(size * (0.25 + x / 2)), round(size * (0.25 + y / 2))
-    canvas = torch.full((3, size, size), LETTERBOX_GREY, dtype=torch.uint8)
+    canvas = image.new_full((len(image), size, size), grey_of(image))
     examples, placed = [(image, objects), another(), another(), another()], []
     for example, quarter in zip(examples, torch.randperm(4).tolist(), strict=True):
         below, right = divmod(quarter, 2)
@@ -72,7 +72,7 @@ def mosaic(image: Tensor, objects: Objects, size: int, another: Another) -> Exam
     boxes, labels = (torch.cat(parts) for parts in zip(*placed, strict=True))
     if mirror < 0.5:
         canvas, boxes = canvas.flip(2), _mirrored(boxes, size)
-    return _HSV_JITTER(canvas), Objects(boxes, labels)
+    return _recoloured(canvas, _HSV_JITTER), Objects(boxes, labels)
 
 
 _HSV_JITTER = v2.ColorJitter(brightness=0.4, saturation=0.7, hue=0.015)
@@ -99,17 +99,21 @@ AUGMENTATIONS: dict[str, Callable[[Tensor, Objects, int, Another], Example]] = {
 
 def crop(image: Tensor, objects: Objects, left: int, top: int, width: int, height: int) -> Example:
     """Cut a window, black where it overhangs. Objects that are mostly outside are dropped."""
-    whole = objects.boxes - torch.tensor([left, top, left, top])
-    boxes = clip_boxes(whole, width, height)
-    area = box_sizes(boxes).prod(dim=1)
-    # A box that fills much of the window stays, however far it goes on outside.
-    kept = area > 0.3 * box_sizes(whole).prod(dim=1).clamp(max=width * height)
-    return TF.crop(image, top, left, height, width), Objects(boxes[kept], objects.labels[kept])
+    return TF.crop(image, top, left, height, width), objects_in(objects, left, top, width, height)
 
 
 def stretch(image: Tensor, objects: Objects, height: int, width: int) -> Example:
     boxes = rescale_boxes(objects.boxes, image.shape[1:], (height, width))
     return resize(image, height, width), Objects(boxes, objects.labels)
+
+
+def _lit(image: Tensor, factor: float) -> Tensor:
+    return (image * factor).clamp(max=255).to(image.dtype)
+
+
+def _recoloured(image: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+    """Hue and saturation mean nothing for other bands than 8-bit RGB."""
+    return change(image) if len(image) == 3 and image.dtype == torch.uint8 else image
 
 
 def _mirrored(boxes: Tensor, size: int) -> Tensor:

@@ -12,49 +12,64 @@ from rsdet_reference.boxes import Objects
 from rsdet_reference.errors import InputError
 
 Split = Literal["train", "val", "test"]
-
-
-class Annotation(NamedTuple):
-    box: Sequence[float]
-    label: int
-    ignore: bool = False
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """One image. `boxes` are (N, 4), xyxy, in pixels; `ignore` marks the crowd regions."""
+    """One image. `boxes` are (N, 4), xyxy, in pixels; `ignore` marks those that don't count."""
 
     path: Path
     boxes: Tensor
     labels: Tensor
     ignore: Tensor
     split: Split
-
-    @classmethod
-    def of(cls, path: Path, annotations: Sequence[Annotation], split: Split) -> "Sample":
-        return cls(
-            path,
-            torch.tensor([a.box for a in annotations], dtype=torch.float32).reshape(-1, 4),
-            torch.tensor([a.label for a in annotations], dtype=torch.int64),
-            torch.tensor([a.ignore for a in annotations], dtype=torch.bool),
-            split,
-        )
+    shape: tuple[int, int] = (0, 0)  # height and width; zeros if the image can't be read
+    any_class: Sequence[int] = ()  # the rows that are ignored for all classes; their label is 0
+    id: int | str | None = None  # the dataset's own, where it has one
 
     @property
     def objects(self) -> Objects:
         """The objects that a detector has to find."""
         return Objects(self.boxes[~self.ignore], self.labels[~self.ignore])
 
+    def ignored(self, num_classes: int) -> Objects:
+        """Where detections don't count, with a region for any class once for each."""
+        regions, own = list(self.any_class), self.ignore.clone()
+        own[regions] = False
+        boxes = self.boxes[regions].repeat(num_classes, 1)
+        labels = torch.arange(num_classes).repeat_interleave(len(regions))
+        return Objects(torch.cat([self.boxes[own], boxes]), torch.cat([self.labels[own], labels]))
+
+
+class Problem(NamedTuple):
+    """Something that the reader handled, and the files that it concerns."""
+
+    what: str
+    names: list[str]
+
+    def __str__(self) -> str:
+        names = list(dict.fromkeys(self.names))
+        shown = ", ".join(names[:5]) + (", …" if len(names) > 5 else "")
+        return f"{self.what} ({len(self.names)}): {shown}"
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Labels index `class_names` and `class_ids`. `notes` say what the reader left out."""
+    """Labels index `class_names` and `class_ids`."""
 
     path: Path
+    format: str
     class_names: list[str]
     class_ids: list[int]
     samples: list[Sample] = field(repr=False)
-    notes: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(repr=False)
+    own_split: bool  # False where we made it
+
+    @property
+    def notes(self) -> list[str]:
+        """A line for each kind of problem."""
+        return [str(problem) for problem in self.problems]
 
     def split(self, name: Split) -> list[Sample]:
         return [sample for sample in self.samples if sample.split == name]
@@ -65,15 +80,10 @@ class Dataset:
         present = ", ".join(dict.fromkeys(sample.split for sample in self.samples))
         raise InputError(f"{self.path} has no {name} images; its splits are: {present}")
 
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    def name_of(self, sample: Sample) -> str:
+        return name_within(self.path, sample.path)
 
 
-def left_out(what: str, names: Sequence[str]) -> list[str]:
-    """A note for `Dataset.notes`, if there is anything to note."""
-    shown = ", ".join(names[:5]) + (", …" if len(names) > 5 else "")
-    return [f"Left out {what} ({len(names)}): {shown}"] if names else []
+def name_within(root: Path, file: Path) -> str:
+    """A file's path from the dataset's folder, since splits often reuse bare names."""
+    return str(file).removeprefix(str(root)).lstrip("/\\") if root in file.parents else file.name

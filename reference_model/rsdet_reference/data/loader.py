@@ -8,14 +8,19 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from rsdet_reference.boxes import Objects, clip_boxes
+from rsdet_reference.boxes import Objects
 from rsdet_reference.config import Recipe
 from rsdet_reference.data.augment import AUGMENTATIONS, Example
 from rsdet_reference.data.dataset import Sample
+from rsdet_reference.data.sources import Sources
+from rsdet_reference.data.tiling import tiles_in_an_epoch
 from rsdet_reference.errors import InputError
-from rsdet_reference.images import load_image
+from rsdet_reference.imagery import RGB, Bands
 
-Batch = tuple[Tensor, list[Objects]]  # uint8 images
+Batch = tuple[Tensor, list[Objects]]
+
+_DECODED_BYTES = 1536 * 2**20  # kept by all workers together
+_SCENES_AT_ONCE = 8
 
 
 def seed_from(*numbers: int) -> int:
@@ -31,10 +36,18 @@ class Draw(NamedTuple):
 class Batches:
     """Gives the batches of any epoch."""
 
-    def __init__(self, samples: Sequence[Sample], recipe: Recipe, workers: int) -> None:
-        self._plan = _Plan(len(samples), recipe)
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        recipe: Recipe,
+        workers: int,
+        bands: Bands = RGB,
+        tile: int = 0,
+    ) -> None:
+        self._plan = _Plan([tiles_in_an_epoch(s, tile) if tile else 1 for s in samples], recipe)
+        sources = Sources(samples, bands, tile, _DECODED_BYTES // max(1, workers))
         self._loader = DataLoader(
-            _Examples(samples, recipe),
+            _Examples(sources, recipe),
             sampler=self._plan,
             batch_size=None,
             collate_fn=_unchanged,
@@ -56,31 +69,34 @@ class Batches:
 class _Plan:
     """Which images go together, and how each is to be augmented."""
 
-    def __init__(self, count: int, recipe: Recipe) -> None:
-        self.count, self.recipe, self.epoch = count, recipe, 0
+    def __init__(self, draws: list[int], recipe: Recipe) -> None:
+        """`draws` says how often an epoch draws from each image."""
+        self.draws, self.recipe, self.epoch = draws, recipe, 0
 
     def __len__(self) -> int:
-        return -(-self.count // self.recipe.batch)
+        return -(-sum(self.draws) // self.recipe.batch)
 
     def __iter__(self) -> Iterator[list[Draw]]:
         seed, batch = self.recipe.seed, self.recipe.batch
         random = np.random.default_rng([seed, self.epoch])
-        order = random.permutation(self.count).tolist()
-        for start in range(0, self.count, batch):
+        images, order = random.permutation(len(self.draws)).tolist(), []
+        # A scene's tiles come close together, while it is still decoded.
+        for start in range(0, len(images), _SCENES_AT_ONCE):
+            near = [
+                i for i in images[start : start + _SCENES_AT_ONCE] for _ in range(self.draws[i])
+            ]
+            order += random.permutation(near).tolist()
+        for start in range(0, len(order), batch):
             size = self.recipe.size
             if jitter := self.recipe.size_jitter:
                 size = 32 * round(size * random.uniform(1 - jitter, 1 + jitter) / 32)
-            chosen = order[start : start + batch]
-            yield [Draw(i, seed_from(seed, self.epoch, i), size) for i in chosen]
+            chosen = enumerate(order[start : start + batch], start)
+            yield [Draw(i, seed_from(seed, self.epoch, place), size) for place, i in chosen]
 
 
 class _Examples(torch.utils.data.Dataset[Batch | InputError]):
-    def __init__(self, samples: Sequence[Sample], recipe: Recipe) -> None:
-        # As arrays: a spawned worker would need a file descriptor for each tensor.
-        self.samples = [
-            (s.path, s.objects.boxes.numpy(), s.objects.labels.numpy()) for s in samples
-        ]
-        self.augment = AUGMENTATIONS[recipe.augmentation]
+    def __init__(self, sources: Sources, recipe: Recipe) -> None:
+        self.sources, self.augment = sources, AUGMENTATIONS[recipe.augmentation]
 
     def __getitem__(self, draws: list[Draw]) -> Batch | InputError:
         try:
@@ -90,18 +106,14 @@ class _Examples(torch.utils.data.Dataset[Batch | InputError]):
         return torch.stack(images), list(objects)
 
     def _example(self, draw: Draw) -> Example:
+        def another() -> Example:
+            # A further scene would have to be decoded for one tile.
+            index = draw.sample if self.sources.tile else torch.randint(len(self.sources), ())
+            return self.sources.load(int(index))
+
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(draw.seed)
-            return self.augment(*self._load(draw.sample), draw.size, self._load_any)
-
-    def _load_any(self) -> Example:
-        return self._load(int(torch.randint(len(self.samples), ())))
-
-    def _load(self, index: int) -> Example:
-        path, boxes, labels = self.samples[index]
-        image = load_image(path)
-        clipped = clip_boxes(torch.from_numpy(boxes), image.shape[2], image.shape[1])
-        return image, Objects(clipped, torch.from_numpy(labels))
+            return self.augment(*self.sources.load(draw.sample), draw.size, another)
 
 
 def _unchanged(batch: Any) -> Any:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from faster_coco_eval import COCO, COCOeval_faster
 from torch import Tensor
 
@@ -51,7 +52,7 @@ def precision_table(
 
     `units` gives, for each image, the pixels in one unit of area.
     """
-    truth = [(s.boxes, s.labels, s.ignore.int()) for s in samples]
+    truth = [_truth(sample, num_classes) for sample in samples]
     guesses = [(d.boxes, d.labels, d.scores) for d in found]
     evaluator = COCOeval_faster(
         _as_coco(truth, "iscrowd", num_classes, units),
@@ -75,6 +76,12 @@ def average(precision: np.ndarray) -> float | None:
 def _cap(samples: Sequence[Sample]) -> int:
     # With COCO's fixed cap, a perfect detector would lose recall on a crowded image.
     return max(COCO_CAP, *(len(sample.objects.labels) for sample in samples))
+
+
+def _truth(sample: Sample, num_classes: int) -> tuple[Tensor, Tensor, Tensor]:
+    objects, ignored = sample.objects, sample.ignored(num_classes)
+    boxes, labels = (torch.cat(parts) for parts in zip(objects, ignored, strict=True))
+    return boxes, labels, (torch.arange(len(labels)) >= len(objects.labels)).int()
 
 
 def _as_coco(

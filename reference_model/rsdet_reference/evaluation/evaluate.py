@@ -11,18 +11,22 @@ from typing import Any
 import torch
 
 from rsdet_reference.boxes import Detections
+from rsdet_reference.config import Format
 from rsdet_reference.console import progress_bar, say
 from rsdet_reference.data import Dataset, Sample, Split, read_dataset
+from rsdet_reference.data.splits import restore_split
 from rsdet_reference.errors import InputError
 from rsdet_reference.evaluation.coco_metrics import CocoMetrics, coco_metrics
 from rsdet_reference.evaluation.matching import IOU, Tally, tally
 from rsdet_reference.evaluation.plots import save_plots
 from rsdet_reference.evaluation.size_metrics import metrics_by_share, share_of
-from rsdet_reference.images import image_shape, load_image
+from rsdet_reference.imagery import open_scene
 from rsdet_reference.inference import Detector
 from rsdet_reference.inference.detector import check_threshold
+from rsdet_reference.models.weights import ModelCard
+from rsdet_reference.text import folded
 
-_TIMED_IMAGES = 20
+_TIMED_IMAGES, _MOST_TIMED_SECONDS = 20, 20
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,7 @@ def evaluate(
     *,
     split: Split | None = None,
     threshold: float = 0.25,
+    format: Format | None = None,
 ) -> Evaluation:
     """Score a detector, or a weights file, on `split`: by default test, or else val.
 
@@ -80,23 +85,32 @@ def evaluate(
     if not isinstance(detector, Detector):
         detector = Detector.load(detector)
     if not isinstance(data, Dataset):
-        data = read_dataset(data, holdout=split == "val" and detector.card.holdout)
-        for note in data.notes:
-            say(note)
+        data = dataset_as_trained(data, detector.card, format)
     split = split or _default_split(data)
     samples, classes = data.require_split(split), len(data.class_names)
 
-    most, queries = max(len(s.objects.labels) for s in samples), detector.model.config.queries
+    whole = [sample for sample in samples if not detector.tile_for(*sample.shape)]
+    most = max((len(sample.objects.labels) for sample in whole), default=0)
+    queries = detector.model.config.queries
     if most > queries:
         say(f"An image has {most} objects, but the model gives {queries} at most; raise --queries.")
     found = find_candidates(detector, data, samples)
     confident = [image.select(image.scores >= threshold) for image in found]
     counts = tally(samples, confident, classes)
-    shapes = [image_shape(sample.path) for sample in samples]
-    by_size = metrics_by_share(samples, found, shapes, counts.found, classes)
+    by_size = metrics_by_share(samples, found, counts.found, classes)
     speed = _images_per_second(detector, samples[:_TIMED_IMAGES], threshold)
     coco = coco_metrics(samples, found, classes)
     return Evaluation(data, split, coco, threshold, counts, by_size, speed)
+
+
+def dataset_as_trained(
+    path: str | os.PathLike[str], card: ModelCard, format: Format | None = None
+) -> Dataset:
+    """Read a dataset, with the split that the model's run made."""
+    data = read_dataset(path, format=format, holdout=card.holdout and not card.split)
+    for note in data.notes:
+        say(note)
+    return restore_split(data, card.split)
 
 
 def average_precisions(detector: Detector, data: Dataset, split: Split) -> dict[str, float | None]:
@@ -121,9 +135,13 @@ def _images_per_second(detector: Detector, samples: Sequence[Sample], threshold:
     """At batch 1, from pixels in memory to boxes on the CPU, by the median image."""
     seconds = []
     for sample in samples:
-        pixels, started = load_image(sample.path), time.perf_counter()
-        detector.predict(pixels, threshold)
+        with open_scene(sample.path) as scene:
+            scene.overview(max(sample.shape), [1])  # decodes a picture
+            started = time.perf_counter()
+            detector.predict(scene, threshold)
         seconds.append(time.perf_counter() - started)
+        if sum(seconds) > _MOST_TIMED_SECONDS:
+            break
     return 1 / median(seconds)
 
 
@@ -140,14 +158,14 @@ def _default_split(data: Dataset) -> Split:
 
 def _label_map(detector: Detector, data: Dataset, samples: list[Sample]) -> torch.Tensor:
     """The dataset's label for each of the model's, by name, or -1 where it has none."""
-    known, names = detector.class_names, data.class_names
+    known, names = (list(map(folded, side.class_names)) for side in (detector, data))
     if known == names:
         return torch.arange(len(names))
     present = torch.cat([sample.objects.labels for sample in samples]).unique().tolist()
-    if unknown := [names[label] for label in present if names[label] not in known]:
+    if unknown := [data.class_names[label] for label in present if names[label] not in known]:
         raise InputError(
             f"{data.path} has objects of classes that the model was not trained on "
-            f"({', '.join(unknown)}); its classes are {', '.join(known)}"
+            f"({', '.join(unknown)}); its classes are {', '.join(detector.class_names)}"
         )
     # Some exports repeat a name for a parent category that has no objects.
     by_name = {names[label]: label for label in [*range(len(names)), *present]}

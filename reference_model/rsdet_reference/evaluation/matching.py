@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from rsdet_reference.boxes import Detections, box_sizes
+from rsdet_reference.boxes import Detections, Objects, box_sizes
 from rsdet_reference.data import Sample
 
 IOU = 0.5
@@ -29,7 +29,7 @@ def tally(samples: Sequence[Sample], found: Sequence[Detections], num_classes: i
         detections = detections.select(detections.scores.argsort(descending=True, stable=True))
         overlaps = box_iou(detections.boxes, boxes)
         matches = _greedy(overlaps * (detections.labels[:, None] == labels))
-        counts = (matches >= 0) | ~_on_ignored_region(detections, sample)
+        counts = (matches >= 0) | ~_on_ignored_region(detections, sample.ignored(num_classes))
         hit = torch.isin(torch.arange(len(labels)), matches)
         hits.append(hit)
         spare = counts & (matches < 0)
@@ -56,9 +56,9 @@ def _greedy(overlaps: Tensor) -> Tensor:
     return matches
 
 
-def _on_ignored_region(detections: Detections, sample: Sample) -> Tensor:
+def _on_ignored_region(detections: Detections, ignored: Objects) -> Tensor:
     """COCO's rule: at least half of the detection lies on a crowd of its class."""
-    boxes, regions = detections.boxes[:, None], sample.boxes[sample.ignore]
+    boxes, regions = detections.boxes[:, None], ignored.boxes
     sides = boxes[..., 2:].minimum(regions[:, 2:]) - boxes[..., :2].maximum(regions[:, :2])
     inside = sides.clamp(min=0).prod(dim=-1) / box_sizes(boxes).prod(dim=-1) >= IOU
-    return (inside & (detections.labels[:, None] == sample.labels[sample.ignore])).any(dim=1)
+    return (inside & (detections.labels[:, None] == ignored.labels)).any(dim=1)

@@ -21,12 +21,11 @@ SHARES = {
 def metrics_by_share(
     samples: Sequence[Sample],
     found: Sequence[Detections],
-    shapes: Sequence[tuple[int, int]],
     hits: Tensor,
     num_classes: int,
 ) -> dict[str, dict[str, float | None]]:
-    """Objects, AP50, AP and miss rate for each size. `shapes` are heights and widths."""
-    pixels = [height * width for height, width in shapes]
+    """Objects, AP50, AP and miss rate for each size."""
+    pixels = [math.prod(sample.shape) for sample in samples]
     precision = precision_table(samples, found, num_classes, list(SHARES.values()), pixels)
     shares = torch.cat(
         [

@@ -1,7 +1,7 @@
 """A trained model with its class names and preprocessing."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -10,54 +10,39 @@ from torchvision.ops import batched_nms
 
 from rsdet_blocks import fuse
 from rsdet_reference.boxes import Detections, box_sizes, clip_boxes, rescale_boxes
+from rsdet_reference.config import DetectorOptions
 from rsdet_reference.devices import pick_device
-from rsdet_reference.errors import InputError, require_at_least
-from rsdet_reference.images import ImageLike, load_image, resize
+from rsdet_reference.errors import InputError
+from rsdet_reference.imagery import ImageLike, Scene, open_scene
+from rsdet_reference.imagery.sizing import as_floats, pad_to_square, resize
+from rsdet_reference.inference.scanning import scan
 from rsdet_reference.models import DetectionModel
 from rsdet_reference.models.weights import ModelCard, load_model
+
+_Detect = Callable[[Tensor], list[Detections]]
 
 
 class Detector:
     """Finds objects in images of any size. It holds a fused copy of the model."""
 
     def __init__(
-        self,
-        model: DetectionModel,
-        card: ModelCard,
-        size: int | None = None,
-        nms: float | None = None,
+        self, model: DetectionModel, card: ModelCard, options: DetectorOptions | None = None
     ) -> None:
-        require_at_least(32, size=size)
-        if nms is not None and not 0 < nms < 1:
-            raise InputError(f"nms must be an IoU between 0 and 1, got {nms}")
-        self.nms = nms
+        self.options = options or DetectorOptions()
         self.model = fuse(model)
         self.card = card
-        self.size = size or card.size
+        self.size = self.options.size or card.size
         self.device = next(model.parameters()).device
 
     @classmethod
-    def load(
-        cls,
-        weights: str | os.PathLike[str],
-        *,
-        device: str | torch.device | None = None,
-        size: int | None = None,
-        queries: int | None = None,
-        nms: float | None = None,
-    ) -> "Detector":
+    def load(cls, weights: str | os.PathLike[str], **options: object) -> "Detector":
         """Load a model.safetensors, or the one in a run's folder.
 
-        Args:
-            weights: The file or folder.
-            device: By default a CUDA GPU if there is one.
-            size: The side that images are resized to; by default that of training.
-            queries: The most objects to find in an image; it may be raised after training.
-            nms: Drop each box that overlaps a better one of its class by more than this IoU.
+        `options` are the fields of `DetectorOptions`, such as `device="cpu"` or `queries=500`.
         """
-        options = {} if queries is None else {"queries": queries}
-        model, card = load_model(Path(weights), **options)
-        return cls(model.to(pick_device(device)), card, size, nms)
+        given = DetectorOptions(**options)  # type: ignore[arg-type]
+        model, card = load_model(Path(weights), given.queries)
+        return cls(model.to(pick_device(given.device)), card, given)
 
     @property
     def class_names(self) -> list[str]:
@@ -70,7 +55,8 @@ class Detector:
     def predict(self, image: ImageLike, threshold: float | None = None) -> Detections:
         """The objects that score at least `threshold`, in the image's own pixels, on the CPU.
 
-        By default the threshold is 0.3 for a DETR and 0.25 for a YOLO.
+        By default the threshold is 0.3 for a DETR and 0.25 for a YOLO. An image that is much
+        larger than those of training is scanned in tiles.
         """
         lowest = self.lowest_score(threshold)
         return self._run(image, lambda batch: self.model.detect(batch, lowest))
@@ -79,20 +65,57 @@ class Detector:
         """Like `predict`, with the unlikely objects that average precision needs."""
         return self._run(image, self.model.candidates)
 
+    def tile_for(self, height: int, width: int) -> int:
+        """The side of the tiles for an image of this shape, or 0 if it is resized whole."""
+        if self.options.tile is not None:
+            return self.options.tile
+        tiling = self.card.tiling
+        if tiling is None or max(height, width) <= tiling.whole_up_to:
+            return 0
+        return round(tiling.tile * self.size / self.card.size)  # objects keep their scale
+
+    def _run(self, image: ImageLike, detect: _Detect) -> Detections:
+        with open_scene(image) as scene:
+            found = self._run_on(scene, detect)
+            boxes = clip_boxes(found.boxes, scene.width, scene.height)
+        return _with_an_area(found._replace(boxes=boxes))
+
+    def _run_on(self, scene: Scene, detect: _Detect) -> Detections:
+        bands = self.card.bands.for_scene(scene, self.options.bands)
+        bands.check_values(scene)
+        if not (tile := self.tile_for(scene.height, scene.width)):
+            return self._detect([bands.prepare(scene.read(scene.whole), scene.nodata)], detect)[0]
+
+        def detect_tiles(tiles: list[Tensor]) -> list[Detections]:
+            images = [bands.prepare(pixels.numpy(), scene.nodata) for pixels in tiles]
+            return self._detect([pad_to_square(image, tile) for image in images], detect)
+
+        batch = 8 if self.device.type == "cuda" else 1  # a CPU gains nothing from a batch
+        return scan(scene, detect_tiles, tile, self.options.overlap, batch=batch)
+
     @torch.no_grad()
-    def _run(self, image: ImageLike, detect: Callable[[Tensor], list[Detections]]) -> Detections:
-        pixels = load_image(image)
-        height, width = pixels.shape[1:]
+    def _detect(self, images: Sequence[Tensor], detect: _Detect) -> list[Detections]:
+        """For images of one shape."""
+        height, width = images[0].shape[1:]
         shape = self.model.input_shape(height, width, self.size)
-        batch = resize(pixels, *shape)[None].to(self.device) / 255
-        boxes, scores, labels = (part.cpu() for part in detect(batch)[0])
-        boxes = clip_boxes(rescale_boxes(boxes, shape, (height, width)), width, height)
-        # A box that lay wholly on the padding has no area left.
-        found = Detections(boxes, scores, labels).select((box_sizes(boxes) > 0).all(dim=1))
-        return found if self.nms is None else found.select(batched_nms(*found, self.nms))
+        batch = torch.stack([resize(image, *shape) for image in images]).to(self.device)
+        results = []
+        for boxes, scores, labels in detect(as_floats(batch)):
+            boxes = clip_boxes(rescale_boxes(boxes.cpu(), shape, (height, width)), width, height)
+            found, nms = (
+                _with_an_area(Detections(boxes, scores.cpu(), labels.cpu())),
+                self.options.nms,
+            )
+            results.append(found if nms is None else found.select(batched_nms(*found, nms)))
+        return results
 
 
 def check_threshold(threshold: float) -> float:
     if not 0 <= threshold <= 1:
         raise InputError(f"threshold must be from 0 to 1, got {threshold}")
     return threshold
+
+
+def _with_an_area(found: Detections) -> Detections:
+    """A box that lay wholly on padding has none left after clipping."""
+    return found.select((box_sizes(found.boxes) > 0).all(dim=1))

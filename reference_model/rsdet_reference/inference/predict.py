@@ -1,22 +1,26 @@
 """Predicting on image files, and writing the results."""
 
-import json
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rsdet_reference.boxes import Detections
-from rsdet_reference.console import progress_bar
+from rsdet_reference.console import progress_bar, say
+from rsdet_reference.data import read_dataset
+from rsdet_reference.data.dataset import Problem
 from rsdet_reference.errors import InputError
-from rsdet_reference.files import new_folder, replacing
-from rsdet_reference.images import list_images, load_image
+from rsdet_reference.files import new_folder
+from rsdet_reference.imagery import list_images, open_scene
+from rsdet_reference.imagery.drawing import draw_detections
+from rsdet_reference.inference import outputs
 from rsdet_reference.inference.detector import Detector
-from rsdet_reference.inference.drawing import draw_detections
+from rsdet_reference.inference.outputs import Record
 from rsdet_reference.models.weights import ModelCard
 
 FORMAT_VERSION = 1
-RESULTS_NAME = "predictions.json"
+_PICTURE_MARK = "_boxes"
 
 
 @dataclass(frozen=True)
@@ -32,60 +36,87 @@ def predict_files(
     *,
     threshold: float | None = None,
 ) -> PredictedFiles:
-    """Write predictions.json, and a picture for each image in `source`, a file or a folder.
+    """Write the results for an image, a folder of images, or those of a COCO JSON file.
 
-    An image that can't be read is listed under `failures`, and the others go ahead.
+    An image that can't be used is listed under `failures`, and the others go ahead.
     """
     threshold = detector.lowest_score(threshold)
-    source = Path(source)
-    if not source.exists():
-        raise InputError(f"{source} does not exist; give an image or a folder of images")
-    paths = list_images(source) if source.is_dir() else [source]
-    if not paths:
-        raise InputError(f"{source} holds no images; give the folder that they lie in")
+    ids = _images_in(Path(source))
     out = new_folder(Path("runs/predict")) if out is None else Path(out)
     out.mkdir(parents=True, exist_ok=True)
 
-    images, failures = [], []
-    with progress_bar() as bar:
-        for path in bar.track(paths, description="Predicting"):
+    images, failures, pictures = [], [], _picture_names(list(ids))
+    with progress_bar(quiet=len(ids) == 1) as bar:
+        for path in bar.track(list(ids), description="Predicting"):
             try:
-                pixels = load_image(path)
+                record = _predict(detector, path, threshold, out / pictures[path])
+                images.append({"image": str(path), "image_id": ids[path], **record})
             except InputError as error:
                 failures.append(str(error))
-                continue
-            found = detector.predict(pixels, threshold)
-            picture = out / _picture_name(path)
-            draw_detections(pixels, found, detector.class_names).save(picture, quality=92)
-            images.append(
-                {
-                    "image": str(path),
-                    "picture": picture.name,
-                    "width": pixels.shape[2],
-                    "height": pixels.shape[1],
-                    "detections": _records(found, detector.card),
-                }
-            )
+    if unplaced := [Path(image["image"]).name for image in images if not image["geojson"]]:
+        say(str(Problem("No GeoJSON for images without a CRS and a geotransform", unplaced)))
 
-    report = {
-        "format_version": FORMAT_VERSION,
-        "threshold": threshold,
-        "images": images,
-        "failures": failures,
-    }
-    with replacing(out / RESULTS_NAME) as partial:
-        partial.write_text(json.dumps(report, indent=1), encoding="utf-8")
+    report = {"threshold": threshold, "images": images, "failures": failures}
+    report = {"format_version": FORMAT_VERSION, **report}
+    outputs.write_json(out / "predictions.json", report, indent=1)
+    outputs.write_csv(out / "predictions.csv", images)
+    outputs.write_coco_results(out / "predictions.coco.json", images)
     return PredictedFiles(out, report)
 
 
-def _picture_name(image: Path) -> str:
-    """Never the image's own name, and different for a.jpg and a.png."""
-    if image.suffix in (".jpg", ".png"):
-        return f"{image.stem}_boxes{image.suffix}"
-    return f"{image.name}_boxes.jpg"
+def _images_in(source: Path) -> Mapping[Path, int | str | None]:
+    """The images, each with its id for COCO results."""
+    if not source.exists():
+        raise InputError(f"{source} does not exist; give an image or a folder of images")
+    if source.suffix.lower() == ".json":
+        data = read_dataset(source)
+        for note in data.notes:
+            say(note)
+        return {sample.path: sample.id for sample in data.samples}
+    paths = list_images(source) if source.is_dir() else [source]
+    if not paths:
+        raise InputError(f"{source} holds no images; give the folder that they lie in")
+    numbers = {int(path.stem): path for path in paths if path.stem.isdecimal()}
+    ids = numbers.items() if len(numbers) == len(paths) else enumerate(paths, start=1)
+    return {path: number for number, path in ids}
 
 
-def _records(found: Detections, card: ModelCard) -> list[dict[str, Any]]:
+def _picture_names(images: Sequence[Path]) -> dict[Path, str]:
+    """Never an image's own name, and different for each, also without the file type."""
+    taken, names = {image.stem.casefold() for image in images}, {}
+    for image in images:
+        stem, number = image.stem + _PICTURE_MARK, 1
+        while stem.casefold() in taken:
+            number += 1
+            stem = f"{image.stem}{_PICTURE_MARK}{number}"
+        taken.add(stem.casefold())
+        names[image] = stem + (".png" if image.suffix.lower() == ".png" else ".jpg")
+    return names
+
+
+def _predict(detector: Detector, path: Path, threshold: float, picture: Path) -> Record:
+    with open_scene(path) as scene:
+        found = detector.predict(scene, threshold)
+        draw_detections(scene, found, detector.class_names).save(picture, quality=92)
+        boxes = found.boxes.double().numpy()
+        corners = scene.longitudes_and_latitudes(boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])
+        centres = scene.longitudes_and_latitudes((boxes[:, :2] + boxes[:, 2:]) / 2)
+    detections, layer = _records(found, detector.card), None
+    if corners is not None and centres is not None:
+        outputs.write_geojson(layer := picture.with_suffix(".geojson"), detections, corners)
+        for record, centre in zip(detections, centres.round(10).tolist(), strict=True):
+            record["centre"] = centre
+    return {
+        "picture": picture.name,
+        "geojson": layer and layer.name,
+        "width": scene.width,
+        "height": scene.height,
+        "tile": detector.tile_for(scene.height, scene.width),
+        "detections": detections,
+    }
+
+
+def _records(found: Detections, card: ModelCard) -> list[Record]:
     return [
         {
             "box": [round(value, 2) for value in box],

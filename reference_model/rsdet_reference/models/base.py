@@ -18,7 +18,7 @@ STRIDE = 32
 
 
 class DetectionModel(Fusable, ABC):
-    """A detector of (B, 3, H, W) RGB images in 0..1, of any size.
+    """A detector of (B, in_channels, H, W) images in 0..1, of any size.
 
     `model(images)` gives the raw predictions, and `model(images, targets)` the named losses,
     already weighted. `config` is a frozen dataclass from which the model can be rebuilt;
@@ -63,7 +63,7 @@ class DetectionModel(Fusable, ABC):
 
     def pad(self, images: Tensor) -> Tensor:
         """Pad on the right and below, so that each level is exactly half of the one before."""
-        check_feature_map(self, images, 3)
+        check_feature_map(self, images, self.config.in_channels)
         height, width = images.shape[-2:]
         images = F.pad(images, (0, -width % STRIDE, 0, -height % STRIDE), value=self.padding_value)
         return images.contiguous(memory_format=torch.channels_last) if self.fused else images

@@ -12,7 +12,7 @@ from rsdet_reference.errors import InputError
 from rsdet_reference.models.base import DetectionModel
 from rsdet_reference.models.detr import published
 from rsdet_reference.models.detr.config import DetrConfig
-from rsdet_reference.models.presets import build_model, find_preset
+from rsdet_reference.models.presets import build_model, find_preset, model_config
 from rsdet_reference.models.timm_backbone import TimmBackbone, has_timm_weights
 from rsdet_reference.models.weights import WEIGHTS_NAME, read_weights
 
@@ -50,7 +50,7 @@ def _start_from_timm(name: str, backbone: str, options: dict[str, Any]) -> Detec
     options = options | {"backbone": backbone}
     model = build_model(name, **options)
     try:
-        pretrained = TimmBackbone(backbone, pretrained=True)
+        pretrained = TimmBackbone(backbone, model.config.in_channels, pretrained=True)
     except Exception as error:
         raise _unreachable(f"timm/{backbone}", error) from error
     model.backbone.load_state_dict(pretrained.state_dict())
@@ -65,11 +65,13 @@ def _start_from_file(
     if card is None:
         tensors, config = published.rename(tensors), asdict(published.CONFIG)
     else:
-        config = card.config
+        config = asdict(model_config(card.model, **card.config))
     # Weights that were trained on a timm backbone bring it along.
     if config.get("backbone") and hasattr(find_preset(name).config, "backbone"):
         options = options | {"backbone": config["backbone"]}
     model = build_model(name, **options)
+    if config["in_channels"] != model.config.in_channels and hasattr(model.config, "backbone"):
+        tensors |= _for_other_bands(tensors, model, config["in_channels"])
 
     may_be_new = list(model.layers_unlike(config))
     if card is None or card.class_names != class_names:
@@ -80,6 +82,20 @@ def _start_from_file(
     new = _fill(model, tensors, may_be_new, source)
     say(f"Starting from {source}. New layers: {', '.join(new) or 'none'}.")
     return model
+
+
+def _for_other_bands(
+    tensors: dict[str, Tensor], model: DetectionModel, old: int
+) -> dict[str, Tensor]:
+    """Deal the first layer's weights out to more or fewer bands in turn, at the same total size."""
+    new, state = model.config.in_channels, model.state_dict()
+    bands = [band % old for band in range(new)]
+    changed = [k for k in state if k in tensors and tensors[k].shape != state[k].shape]
+    return {
+        key: tensors[key][..., bands, :, :] * (old / new if key.endswith("weight") else 1)
+        for key in changed
+        if key.startswith("backbone.") and tensors[key].shape[-3:-2] == (old,)
+    }
 
 
 def _fill(

@@ -20,13 +20,13 @@ def has_timm_weights(name: str) -> bool:
 
 
 class TimmBackbone(Fusable):
-    """RGB in 0..1 to maps at strides 8, 16 and 32, normalised as the weights were trained."""
+    """Images in 0..1 to maps at strides 8, 16 and 32, normalised as the weights were trained."""
 
     net: Any  # timm has several classes for this
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, *, pretrained: bool = False) -> None:
+    def __init__(self, name: str, in_channels: int = 3, *, pretrained: bool = False) -> None:
         super().__init__()
         unsuitable = InputError(
             f"{name} is no timm model with channels-first maps at strides 8, 16 and 32; "
@@ -40,14 +40,16 @@ class TimmBackbone(Fusable):
             levels = [probe.feature_info.reduction().index(stride) for stride in STRIDES]
         except (RuntimeError, ValueError) as error:
             raise unsuitable from error
-        self.net = timm.create_model(name, pretrained, features_only=True, out_indices=levels)
+        self.net = timm.create_model(
+            name, pretrained, features_only=True, out_indices=levels, in_chans=in_channels
+        )
         if getattr(self.net, "output_fmt", "NCHW") != "NCHW":
             raise unsuitable
 
         self.channels = tuple(self.net.feature_info.channels())
         for statistic in ("mean", "std"):
             values = torch.tensor(self.net.pretrained_cfg[statistic])
-            self.register_buffer(statistic, values.view(3, 1, 1))
+            self.register_buffer(statistic, values[torch.arange(in_channels) % 3, None, None])
 
     def forward(self, images: Tensor) -> list[Tensor]:
         return self.net((images - self.mean) / self.std)

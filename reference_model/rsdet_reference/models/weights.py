@@ -1,7 +1,8 @@
 """The weights file: tensors, and all else that prediction needs, in one safetensors file."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,14 @@ from torch import Tensor
 
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import replacing
+from rsdet_reference.imagery import RGB, Bands
+from rsdet_reference.imagery.tiles import Tiling
 from rsdet_reference.models.base import DetectionModel
 from rsdet_reference.models.presets import build_model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WEIGHTS_NAME = "model.safetensors"
-_METADATA_KEY = "rsdet"
+METADATA_KEY = "rsdet"
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,29 @@ class ModelCard:
     size: int
     init: str
     holdout: bool  # whether training kept some images aside for validation
+    bands: Bands = RGB
+    tiling: Tiling | None = None  # None resizes every image whole
+    split: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)  # image hashes
+
+    @classmethod
+    def from_saved(cls, saved: dict[str, Any]) -> "ModelCard":
+        """From `asdict`. Version 1 ends at `holdout`, and the defaults say what it did."""
+        tiling = saved.get("tiling") and Tiling(**saved["tiling"])
+        return replace(cls(**saved), bands=Bands(**saved.get("bands", {})), tiling=tiling)
+
+    @classmethod
+    def from_json(cls, text: str, path: Path) -> "ModelCard":
+        saved = json.loads(text)
+        check_version(path, saved.pop("format_version"), FORMAT_VERSION)
+        return cls.from_saved(saved)
+
+    def as_json(self) -> str:
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
+
+    @property
+    def training_tile(self) -> int:
+        """The side of the tiles that the model was trained on, or 0 for whole images."""
+        return self.tiling.tile if self.tiling and not self.tiling.whole_up_to else 0
 
     def build(self, **options: Any) -> DetectionModel:
         return build_model(self.model, **(self.config | options))
@@ -37,9 +63,8 @@ class ModelCard:
 
 def save_weights(path: Path, model: DetectionModel, card: ModelCard) -> None:
     tensors = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
-    metadata = json.dumps({"format_version": FORMAT_VERSION, **asdict(card)})
     with replacing(path) as partial:
-        save_file(tensors, partial, {_METADATA_KEY: metadata})
+        save_file(tensors, partial, {METADATA_KEY: card.as_json()})
 
 
 def read_weights(path: Path) -> tuple[dict[str, Tensor], ModelCard | None]:
@@ -50,25 +75,21 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], ModelCard | None]:
         raise InputError(f"{path} does not exist; give the {WEIGHTS_NAME} of a training run")
     try:
         with safe_open(path, "pt") as file:
-            metadata = (file.metadata() or {}).get(_METADATA_KEY)
+            metadata = (file.metadata() or {}).get(METADATA_KEY)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
         raise InputError(
             f"{path} is not a whole safetensors file ({error}); "
             f"give the {WEIGHTS_NAME} of a training run"
         ) from error
-    if metadata is None:
-        return tensors, None
-    card = json.loads(metadata)
-    check_version(path, card.pop("format_version"), FORMAT_VERSION)
-    return tensors, ModelCard(**card)
+    return tensors, ModelCard.from_json(metadata, path) if metadata else None
 
 
-def load_model(path: Path, **options: Any) -> tuple[DetectionModel, ModelCard]:
+def load_model(path: Path, queries: int | None = None) -> tuple[DetectionModel, ModelCard]:
     tensors, card = read_weights(path)
     if card is None:
         raise InputError(f"{path} was not written by rsdet train; it can only serve as its --init")
-    model = card.build(**options)
+    model = card.build(queries=queries) if queries else card.build()
     model.load_state_dict(tensors)
     return model, card
 

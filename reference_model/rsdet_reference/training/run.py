@@ -8,25 +8,22 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import torch
-
-from rsdet_reference.boxes import Objects, rescale_boxes
 from rsdet_reference.config import Precision
 from rsdet_reference.console import progress_bar, say
-from rsdet_reference.data import Dataset, Sample, read_dataset
+from rsdet_reference.data import Dataset, read_dataset
 from rsdet_reference.data.loader import Batches
+from rsdet_reference.data.splits import restore_split
 from rsdet_reference.devices import pick_device
 from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.evaluation import average_precisions
-from rsdet_reference.images import image_shape
 from rsdet_reference.inference import Detector
 from rsdet_reference.models import DetectionModel
-from rsdet_reference.models.starting_weights import start_model
 from rsdet_reference.models.weights import ModelCard, save_weights
 from rsdet_reference.training.curves import History
 from rsdet_reference.training.fabric import make_fabric
 from rsdet_reference.training.run_folder import RunFolder
 from rsdet_reference.training.settings import Settings, fingerprint, given
+from rsdet_reference.training.starting import new_model
 from rsdet_reference.training.trainer import Trainer
 
 
@@ -61,15 +58,20 @@ def train(
         if out is not None and not overwrite:
             RunFolder(out).refuse_if_used()
 
-    dataset = read_dataset(data, holdout=settings.holdout, negatives=settings.negatives)
+    holdout = settings.holdout and not (saved and saved["card"].get("split"))
+    dataset = read_dataset(
+        data, format=settings.format, holdout=holdout, negatives=settings.negatives
+    )
     for note in dataset.notes:
         say(note)
-    for sample in dataset.split("val"):
-        image_shape(sample.path)  # an unreadable one should not cost a whole epoch
-    model, card = _resumed_model(saved, dataset) if saved else _new_model(settings, dataset)
+    if saved:
+        dataset = restore_split(dataset, saved["card"].get("split", {}))
+    model, card = _resumed_model(saved, dataset) if saved else new_model(settings, dataset)
     if workers is None:  # on a CPU the model needs the cores more
         workers = 0 if fabric.device.type == "cpu" else min(8, (os.cpu_count() or 1) - 1)
-    batches = Batches(dataset.split("train"), settings.recipe, workers)
+    batches = Batches(
+        dataset.split("train"), settings.recipe, workers, card.bands, card.training_tile
+    )
     trainer = Trainer(fabric, model, settings.recipe, len(batches))
     if saved:
         trainer.load_state_dict(saved["trainer"])
@@ -80,38 +82,13 @@ def train(
     return folder.weights
 
 
-def _new_model(settings: Settings, dataset: Dataset) -> tuple[DetectionModel, ModelCard]:
-    samples = dataset.require_split("train")
-    if not any(len(sample.objects.labels) for sample in samples):
-        raise InputError(f"the training images of {dataset.path} have no objects to learn from")
-    torch.manual_seed(settings.recipe.seed)
-    names = dataset.class_names
-    model = start_model(settings.model, settings.init, names, **settings.model_options)
-    model.adapt_to([_as_in_input(sample, model, settings.recipe.size) for sample in samples])
-    card = ModelCard(
-        settings.model,
-        asdict(model.config),
-        names,
-        dataset.class_ids,
-        settings.recipe.size,
-        settings.init,
-        settings.holdout,
-    )
-    return model, card
-
-
-def _as_in_input(sample: Sample, model: DetectionModel, size: int) -> Objects:
-    shape, (boxes, labels) = image_shape(sample.path), sample.objects
-    return Objects(rescale_boxes(boxes, shape, model.input_shape(*shape, size)), labels)
-
-
 def _resumed_model(saved: dict[str, Any], dataset: Dataset) -> tuple[DetectionModel, ModelCard]:
     if saved["data"] != fingerprint(dataset):
         raise InputError(
             f"{dataset.path} has other images or labels than this run was trained on; "
             "give the same dataset, or start a new run with this one's weights as --init"
         )
-    card = ModelCard(**saved["card"])
+    card = ModelCard.from_saved(saved["card"])
     return card.build(), card
 
 
@@ -178,6 +155,7 @@ class _Run:
     def _save(self) -> None:
         if len(self.history) == 1:  # an earlier run's must never lie beside this run's weights
             self.folder.checkpoint.unlink(missing_ok=True)
+            self.folder.save_split(self.dataset)
         # Without validation images every epoch ties, and the latest wins.
         scores = [row.get("val_AP", 0) for row in self.history]
         if scores[-1] == max(scores):

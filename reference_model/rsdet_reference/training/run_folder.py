@@ -1,6 +1,7 @@
 """The files of a training run."""
 
 import csv
+import json
 import os
 import pickle
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import Any
 
 import torch
 
+from rsdet_reference.data.dataset import SPLITS, Dataset
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import new_folder, replacing
 from rsdet_reference.models.weights import WEIGHTS_NAME, check_version
 from rsdet_reference.training.curves import History, plot_curves
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class RunFolder:
@@ -23,7 +25,8 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoint.pt"
         self.metrics = self.path / "metrics.csv"
         self.curves = self.path / "curves.png"
-        self._files = (self.checkpoint, self.weights, self.metrics, self.curves)
+        self.split = self.path / "split.json"
+        self._files = (self.checkpoint, self.weights, self.metrics, self.curves, self.split)
 
     @classmethod
     def start(cls, path: str | os.PathLike[str] | None) -> "RunFolder":
@@ -56,6 +59,12 @@ class RunFolder:
             ) from error
         check_version(self.checkpoint, version, FORMAT_VERSION)
         return state
+
+    def save_split(self, data: Dataset) -> None:
+        """For people and other tools. The weights hold the split too, as hashes."""
+        names = {split: list(map(data.name_of, data.split(split))) for split in SPLITS}
+        with replacing(self.split) as partial:
+            partial.write_text(json.dumps({"format_version": 1, **names}, indent=1))
 
     def save_history(self, history: History) -> None:
         columns = dict.fromkeys(column for row in history for column in row)

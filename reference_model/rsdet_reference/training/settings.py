@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rsdet_reference.config import Recipe, TrainOptions
+from rsdet_reference.config import Format, Recipe, TrainOptions
 from rsdet_reference.data import Dataset
-from rsdet_reference.errors import InputError
+from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.models.presets import find_preset, model_config
 
 _RECIPE_OPTIONS = ("epochs", "size", "batch", "lr", "seed")
@@ -23,6 +23,12 @@ class Settings:
     recipe: Recipe
     holdout: bool
     negatives: bool
+    format: Format | None = None
+    tile: int | None = None
+    bands: list[int] | None = None
+
+    def __post_init__(self) -> None:
+        require_at_least(32, tile=self.tile or None)
 
     @classmethod
     def from_options(cls, options: dict[str, Any]) -> "Settings":
@@ -43,6 +49,7 @@ class Settings:
             replace(preset.recipes[recipe_name], **changes),
             options.get("holdout", False),
             options.get("negatives", False),
+            *(options.get(name) for name in ("format", "tile", "bands")),
         )
 
     @classmethod
@@ -68,7 +75,7 @@ class Settings:
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """The options that are set, as plain Python values, which a checkpoint can hold."""
     return {
-        name: value.item() if isinstance(value, np.generic) else value
+        name: np.asarray(value).tolist() if isinstance(value, np.generic | tuple) else value
         for name, value in options.items()
         if value is not None
     }

@@ -10,6 +10,7 @@ from rsdet_reference.boxes import Objects
 from rsdet_reference.config import Recipe
 from rsdet_reference.data.loader import seed_from
 from rsdet_reference.errors import TrainingError
+from rsdet_reference.imagery.sizing import as_floats
 from rsdet_reference.models import DetectionModel
 from rsdet_reference.training.ema import MovingAverage
 from rsdet_reference.training.optimizer import parameter_groups, rate_factor
@@ -40,13 +41,13 @@ class Trainer:
         return self.optimizer.param_groups[0]["lr"]
 
     def step(self, images: Tensor, objects: list[Objects]) -> dict[str, float] | None:
-        """Learn from a batch of uint8 images. Returns its losses, or None if it was skipped."""
+        """Learn from a batch. Returns its losses, or None if it was skipped."""
         torch.manual_seed(seed_from(self.recipe.seed, self.steps))  # so no RNG state needs saving
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * rate_factor(self.steps, self.total_steps, self.recipe)
         self.steps += 1
         images, objects = self.fabric.to_device((images, objects))
-        images = images.contiguous(memory_format=torch.channels_last) / 255
+        images = as_floats(images.contiguous(memory_format=torch.channels_last))
         statistics = [buffer.clone() for buffer in self.model.buffers()]
 
         losses = self.forward(images, objects)

@@ -45,7 +45,7 @@ def test_crowds_flat_boxes_and_missing_images(tmp_path, document):
     data = read_dataset(tmp_path)
     crowd, flat = data.samples
     assert (crowd.ignore.tolist(), len(crowd.objects.boxes), len(flat.boxes)) == ([True], 0, 0)
-    assert [note.split(": ")[1] for note in data.notes] == ["results.json", "2.png", "1.png"]
+    assert [p.names for p in data.problems] == [["results.json"], ["2.png"], ["images/1.png"]]
 
 
 def test_holdout_takes_a_tenth_of_the_training_images(tmp_path):
@@ -81,7 +81,11 @@ def test_a_bad_entry_is_named(tmp_path, document, section, change, message):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{"images": [', "not valid JSON"), ("[" * 100_000, "not valid JSON"), ("[]", "not COCO")],
+    [
+        ('{"images": [', "not valid JSON"),
+        ("[" * 101 + "]" * 101, "nested more than 100"),
+        ("[]", "not COCO"),
+    ],
     ids=["cut", "deep", "list"],
 )
 def test_a_bad_file_is_named(tmp_path, text, message):

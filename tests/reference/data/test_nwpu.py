@@ -53,15 +53,15 @@ def test_pairing_is_by_name_and_strays_are_noted(nwpu):
 @pytest.mark.parametrize(
     "text",
     [
-        "(1,2),(30,40),10\n(5,6),(70,80),1",
-        "\ufeff(  1,  2),( 30, 40),10 \r\n\r\n(5,6),(70,80),1\r\n",
-        "(1.0, 2.), (30, 40), 10\r(5,6),(70,80),1\r",
+        "(1,2),(30,40),10\n(5,6),(70,60),1",
+        "\ufeff(  1,  2),( 30, 40),10 \r\n\r\n(5,6),(70,60),1\r\n",
+        "(1.0, 2.), (30, 40), 10\r(5,6),(70,60),1\r",
     ],
 )
 def test_files_as_people_save_them(nwpu, text):
     (nwpu / "ground truth/001.txt").write_bytes(text.encode())
     sample = read_dataset(nwpu).samples[0]
-    assert sample.boxes.tolist() == [[1, 2, 30, 40], [5, 6, 70, 80]]
+    assert sample.boxes.tolist() == [[1, 2, 30, 40], [5, 6, 70, 60]]
     assert sample.labels.tolist() == [9, 0]
 
 
@@ -82,7 +82,7 @@ def test_other_encodings_are_named(nwpu):
 
 
 def test_a_folder_that_is_no_dataset(tmp_path):
-    with pytest.raises(InputError, match=r"neither NWPU VHR-10.* nor COCO"):
+    with pytest.raises(InputError, match=r"no labels that look like NWPU VHR-10.*--format"):
         read_dataset(tmp_path)
     with pytest.raises(InputError, match="does not exist"):
         read_dataset(tmp_path / "typo")

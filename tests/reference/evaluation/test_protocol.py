@@ -1,12 +1,14 @@
 """Miss rates, precision, recall and sizes, on cases small enough to count by hand."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
 from rsdet_reference import Detections
-from rsdet_reference.data.dataset import Annotation, Sample
+from rsdet_reference.data.dataset import Sample
+from rsdet_reference.evaluation.coco_metrics import coco_metrics
 from rsdet_reference.evaluation.matching import tally
 from rsdet_reference.evaluation.size_metrics import metrics_by_share
 
@@ -15,8 +17,10 @@ def square(x, side=10):
     return [x, 0, x + side, side]
 
 
-def sample(*annotations):
-    return Sample.of(Path(), [Annotation(*annotation) for annotation in annotations], "test")
+def sample(*rows, shape=(100, 100)):
+    boxes, labels = torch.tensor([row[0] for row in rows]), torch.tensor([row[1] for row in rows])
+    ignore = torch.tensor([len(row) > 2 for row in rows]).bool()
+    return Sample(Path(), boxes.float().reshape(-1, 4), labels.long(), ignore, "test", shape)
 
 
 def detections(*rows):
@@ -39,6 +43,13 @@ def test_hits_doubles_wrong_classes_and_crowds():
     assert result.confusion.tolist() == [[1, 1, 0], [0, 0, 1], [2, 1, 0]]
 
 
+def test_a_region_for_any_class_excuses_every_class():
+    truth = replace(sample((square(0), 1), (square(100, 50), 0, True)), any_class=[1])
+    found = detections((square(110), 1, 0.9), (square(120), 0, 0.9), (square(0), 1, 0.5))
+    assert tally([truth], [found], num_classes=2).false_alarms == 0
+    assert coco_metrics([truth], [found], 2).summary["AP"] == pytest.approx(1)
+
+
 def test_the_right_class_wins_an_object_over_a_higher_score():
     found = detections((square(0), 1, 0.9), (square(0), 0, 0.5))
     result = tally([sample((square(0), 0))], [found], num_classes=2)
@@ -56,10 +67,10 @@ def test_images_without_objects_or_detections():
 def test_sizes_go_by_the_share_of_each_image():
     # In 100×100 pixels, areas of 11, 12, 50 and 51 lie on either side of the two limits.
     boxes = [[0, 10 * row, area, 10 * row + 1] for row, area in enumerate([11, 12, 50, 51])]
-    samples = [sample(*((box, 0) for box in boxes)), sample((boxes[3], 0))]
+    samples = [sample(*((box, 0) for box in boxes)), sample((boxes[3], 0), shape=(500, 100))]
     found = [detections((boxes[1], 0, 0.9), (boxes[3], 0, 0.9)), detections()]
     hits = tally(samples, found, 1).found
-    sizes = metrics_by_share(samples, found, [(100, 100), (500, 100)], hits, 1)
+    sizes = metrics_by_share(samples, found, hits, 1)
     half = pytest.approx(51 / 101)  # full precision at the recalls from 0 to 50 percent
     assert sizes == {
         "small": {"objects": 2, "AP50": 0, "AP": 0, "miss_rate": 1},

@@ -1,18 +1,17 @@
 import json
-import struct
-import zlib
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 from torchvision.ops import box_iou
 
 from rsdet_reference import Detections, Detector, InputError, predict_files
-from rsdet_reference.images import image_shape, load_image
+from rsdet_reference.imagery import load_image
+from rsdet_reference.imagery.header import image_shape
 from rsdet_reference.inference import draw_detections
 from tests.reference.datasets import write_image
 
@@ -34,22 +33,25 @@ def test_every_kind_of_image_gives_the_same_result(detector, tmp_path):
         assert_close(detector.predict(image, threshold=0), expected, rtol=1e-4, atol=1e-3)
 
 
-def test_exif_orientation_is_applied(tmp_path):
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+@pytest.mark.parametrize("orientation", [None, *range(1, 9)])
+def test_the_header_gives_the_shape_of_the_upright_image(tmp_path, name, orientation):
     exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(PIXELS).save(tmp_path / "a.png", exif=exif)
-    assert np.array_equal(load_image(tmp_path / "a.png").permute(1, 2, 0), np.rot90(PIXELS, -1))
-    assert image_shape(tmp_path / "a.png") == (90, 50)
+    exif[0x0112] = orientation
+    Image.fromarray(PIXELS).save(path := tmp_path / name, **{"exif": exif} if orientation else {})
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(path)))
+    assert image_shape(path) == upright.shape[:2]
+    assert np.array_equal(load_image(path).permute(1, 2, 0), upright)
 
 
 @pytest.mark.parametrize(
     ("image", "message"),
     [
-        (PIXELS.astype(np.float32), "floats from 0 to 1; got torch.float32 from 0 to 255"),
-        (PIXELS.astype(np.uint16), "must be uint8"),
-        (PIXELS.transpose(2, 0, 1), r"must be \(H, W, 3\)"),
-        (torch.zeros(1, 3, 8, 8), r"must be \(3, H, W\)"),
-        (Image.new("I;16", (8, 8)), "more than 8 bits"),
+        (PIXELS.astype(np.float32), "floats from 0 to 1; got float32 from 0 to 255"),
+        (PIXELS.astype(np.uint16), "has 3 bands of uint16, but the model reads .* of uint8"),
+        (PIXELS.transpose(2, 0, 1), "has 90 bands"),
+        (torch.zeros(1, 3, 8, 8), r"must be \(C, H, W\)"),
+        (Image.new("I;16", (8, 8)), "has 1 band of uint16"),
         ("missing.jpg", "cannot read the image missing.jpg"),
         (None, "got a NoneType"),
     ],
@@ -59,23 +61,8 @@ def test_unusable_images_are_refused(detector, image, message):
         detector.predict(image)
 
 
-def test_a_16_bit_colour_png_is_refused(tmp_path):
-    def chunk(content):
-        return (
-            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
-        )
-
-    header = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0)
-    pixel = b"IDAT" + zlib.compress(struct.pack(">BHHH", 0, 300, 300, 3000))
-    (tmp_path / "a.png").write_bytes(
-        b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [header, pixel, b"IEND"]))
-    )
-    with pytest.raises(InputError, match=r"a\.png: .*more than 8 bits"):
-        load_image(tmp_path / "a.png")
-
-
 @pytest.mark.parametrize("name", ["RGBA.uint16.tif", "sample_geotiff.tif"])
-def test_real_16_bit_tiffs_are_refused(real_data, name):
+def test_real_16_bit_tiffs_are_not_clipped_to_rgb(real_data, name):
     with pytest.raises(InputError, match=name):
         load_image(real_data / "geotiff" / name)
 

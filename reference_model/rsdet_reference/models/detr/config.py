@@ -11,6 +11,7 @@ class DetrConfig:
     """The defaults are RT-DETR-R18. `ModelOptions` describes the switches."""
 
     num_classes: int = 80
+    in_channels: int = 3
 
     eucb: bool = False
     dyconv: bool = False
@@ -36,6 +37,7 @@ class DetrConfig:
         require_at_least(
             1,
             num_classes=self.num_classes,
+            in_channels=self.in_channels,
             c3k2_blocks=self.c3k2_blocks,
             backbone_depth=self.backbone_depth,
             heads=self.heads,

@@ -40,9 +40,9 @@ class RTDETR(DetectionModel):
         self.config = config
         self.dense_loss = False
         backbone = (
-            TimmBackbone(config.backbone)
+            TimmBackbone(config.backbone, config.in_channels)
             if config.backbone
-            else ResNetVd(config.backbone_widths, config.backbone_depth)
+            else ResNetVd(config.backbone_widths, config.backbone_depth, config.in_channels)
         )
         levels = len(backbone.channels)
         self.backbone = backbone

@@ -8,14 +8,14 @@ from rsdet_blocks import ConvNormAct
 
 
 class ResNetVd(nn.Module):
-    """RGB in 0..1 to maps at strides 8, 16 and 32."""
+    """Images in 0..1 to maps at strides 8, 16 and 32."""
 
-    def __init__(self, widths: Sequence[int], depth: int) -> None:
+    def __init__(self, widths: Sequence[int], depth: int, in_channels: int = 3) -> None:
         super().__init__()
         self.channels = tuple(widths[1:])
         stem = widths[0]
         self.stem = nn.Sequential(
-            ConvNormAct(3, stem // 2, 3, stride=2, activation="relu"),
+            ConvNormAct(in_channels, stem // 2, 3, stride=2, activation="relu"),
             ConvNormAct(stem // 2, stem // 2, 3, activation="relu"),
             ConvNormAct(stem // 2, stem, 3, activation="relu"),
             nn.MaxPool2d(3, stride=2, padding=1),

@@ -12,11 +12,11 @@ _UNITS = {4: 1, 8: 3, 16: 3, 32: 1}  # by stride
 
 
 class Backbone(nn.Module):
-    """RGB in 0..1 to a map for each stride from 4 to 32."""
+    """Images in 0..1 to a map for each stride from 4 to 32."""
 
     def __init__(self, config: YoloConfig) -> None:
         super().__init__()
-        self.focus = Focus(32)
+        self.focus = Focus(config.in_channels, 32)
         self.stages = nn.ModuleDict()
         for stride, width in WIDTHS.items():
             half, last = width // 2, stride == 32

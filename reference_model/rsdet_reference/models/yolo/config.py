@@ -13,13 +13,16 @@ class YoloConfig:
     """The defaults are YOLOv5s, release 5.0. `ModelOptions` describes the switches."""
 
     num_classes: int = 80
+    in_channels: int = 3
     res2: bool = False
     dense: bool = False
     p2: bool = False
     queries: int = 300  # the most boxes that NMS lets out; one option serves both families
 
     def __post_init__(self) -> None:
-        require_at_least(1, num_classes=self.num_classes, queries=self.queries)
+        require_at_least(
+            1, num_classes=self.num_classes, in_channels=self.in_channels, queries=self.queries
+        )
 
     @property
     def strides(self) -> tuple[int, ...]:

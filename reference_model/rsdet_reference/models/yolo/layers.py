@@ -16,9 +16,9 @@ conv = partial(ConvNormAct, **YOLO_NORM)
 class Focus(nn.Module):
     """Halve the image without losing a pixel, by moving each 2×2 patch into the channels."""
 
-    def __init__(self, out_channels: int) -> None:
+    def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
-        self.conv = conv(12, out_channels, 3)
+        self.conv = conv(4 * in_channels, out_channels, 3)
 
     def forward(self, images: Tensor) -> Tensor:
         patches = rearrange(images, "b c (h i) (w j) -> b h w (j i c)", i=2, j=2)

@@ -8,7 +8,7 @@ from torchvision.ops import batched_nms
 
 from rsdet_reference.boxes import Detections, Objects, box_sizes
 from rsdet_reference.console import say
-from rsdet_reference.images import LETTERBOX_GREY, fitted_shape
+from rsdet_reference.imagery.sizing import LETTERBOX_GREY, fitted_shape
 from rsdet_reference.models.base import DetectionModel
 from rsdet_reference.models.yolo.anchors import LEAST_COVERAGE, coverage, fit_anchors
 from rsdet_reference.models.yolo.backbone import Backbone
@@ -20,6 +20,7 @@ from rsdet_reference.models.yolo.neck import Neck
 _MOST_INTO_NMS = 10_000  # its time grows with the square of this
 
 _LAYERS_BY_OPTION = {
+    "in_channels": ["backbone.focus"],
     "res2": [f"backbone.stages.{stride}.c3.units" for stride in WIDTHS],
     "dense": ["neck.top_down", "neck.bottom_up"],
     "p2": [

@@ -3,9 +3,11 @@
 import re
 from pathlib import Path
 
-from rsdet_reference.data.dataset import Annotation, Dataset, Sample, Split, left_out, read_text
+from rsdet_reference.data.dataset import Split
+from rsdet_reference.data.labels import Annotation, Entry, Labels
+from rsdet_reference.data.parsing import read_rows
 from rsdet_reference.errors import InputError
-from rsdet_reference.images import list_images
+from rsdet_reference.imagery import list_images
 
 CLASS_NAMES = (
     "airplane",
@@ -31,28 +33,29 @@ def find_root(path: Path) -> Path | None:
     return next((c for c in candidates if {_LABELS, _POSITIVES} <= _folders(c).keys()), None)
 
 
-def read_nwpu(root: Path, *, holdout: bool, negatives: bool) -> Dataset:
-    folders = _folders(root)
+def read(path: Path, *, holdout: bool, negatives: bool) -> Labels:
+    if not (root := find_root(path)):
+        raise InputError(f"{path} lacks NWPU VHR-10's folders '{_POSITIVES}' and '{_LABELS}'")
+    folders, labels = _folders(root), Labels(root, dict(enumerate(CLASS_NAMES, start=1)))
     label_files = {
         path.stem: path
         for path in sorted(folders[_LABELS].iterdir())
         if path.suffix.lower() == ".txt" and not path.name.startswith(".")
     }
-    samples, unlabelled = [], []
     for image in list_images(folders[_POSITIVES]):
-        if label_file := label_files.pop(image.stem, None):
-            samples.append(Sample.of(image, _read_labels(label_file), _split_of(image, holdout)))
+        if file := label_files.pop(image.stem, None):
+            annotations = read_rows(file, _annotation)
+            labels.entries.append(Entry(image, annotations, _split_of(image, holdout)))
         else:
-            unlabelled.append(image.name)
+            labels.note("Left out images without a label file", image.name)
+    for file in label_files.values():
+        labels.note("Left out label files without an image", file.name)
     if negatives:
         if _NEGATIVES not in folders:
             raise InputError(f"{root} has no folder '{_NEGATIVES}', which --negatives needs")
         # All go to training, so that scores with and without them stay comparable.
-        samples += [Sample.of(image, [], "train") for image in list_images(folders[_NEGATIVES])]
-
-    notes = left_out("images without a label file", unlabelled)
-    notes += left_out("label files without an image", [p.name for p in label_files.values()])
-    return Dataset(root, list(CLASS_NAMES), list(range(1, len(CLASS_NAMES) + 1)), samples, notes)
+        labels.entries += [Entry(image, [], "train") for image in list_images(folders[_NEGATIVES])]
+    return labels
 
 
 def _folders(path: Path) -> dict[str, Path]:
@@ -69,18 +72,12 @@ def _split_of(image: Path, holdout: bool) -> Split:
     return "val" if holdout and number % 10 == 1 else "train"
 
 
-def _read_labels(path: Path) -> list[Annotation]:
-    annotations = []
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if not line.strip():
-            continue
-        where = f"{path}, line {number}"
-        if not (match := _LINE.fullmatch(line)):
-            raise InputError(f"{where}: expected (x1,y1),(x2,y2),class but found {line[:80]!r}")
-        x1, y1, x2, y2, class_id = map(float, match.groups())
-        if not 1 <= class_id <= len(CLASS_NAMES):
-            raise InputError(f"{where}: the class must be from 1 to 10, found {class_id:g}")
-        if x2 <= x1 or y2 <= y1:
-            raise InputError(f"{where}: the second corner must lie right of and below the first")
-        annotations.append(Annotation((x1, y1, x2, y2), int(class_id) - 1))
-    return annotations
+def _annotation(line: str) -> Annotation:
+    if not (match := _LINE.fullmatch(line)):
+        raise ValueError("expected (x1,y1),(x2,y2),class")
+    x1, y1, x2, y2, class_id = map(float, match.groups())
+    if not 1 <= class_id <= len(CLASS_NAMES):
+        raise ValueError("the class must be from 1 to 10")
+    if x2 <= x1 or y2 <= y1:
+        raise ValueError("the second corner must lie right of and below the first")
+    return Annotation((x1, y1, x2, y2), int(class_id) - 1)

@@ -8,8 +8,6 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageDraw
 
-from rsdet_reference.data.dataset import Annotation
-
 _OVERSAMPLING = 3  # drawn this much larger and then shrunk, which smooths the edges
 
 Colour = tuple[int, ...]
@@ -29,14 +27,14 @@ def write_scenes(folder: Path, counts: Mapping[str, int], size: int = 128, seed:
             name = f"{number:04}.jpg"
             picture.save(folder / split / name, quality=92)
             images.append({"id": number, "file_name": name, "width": size, "height": size})
-            for (x1, y1, x2, y2), label, _ in objects:
+            for (x1, y1, x2, y2), label in objects:
                 ids = {"id": len(annotations) + 1, "image_id": number, "category_id": label + 1}
                 annotations.append({**ids, "bbox": [x1, y1, x2 - x1, y2 - y1]})
         document = {"images": images, "annotations": annotations, "categories": categories}
         (folder / split / "annotations.json").write_text(json.dumps(document))
 
 
-def make_scene(random: Generator, size: int) -> tuple[Image.Image, list[Annotation]]:
+def make_scene(random: Generator, size: int) -> tuple[Image.Image, list[tuple[list[float], int]]]:
     """Fields, roads and water, with ships on the water and airplanes and tanks on land."""
     side = size * _OVERSAMPLING
     picture, water = _terrain(random, side)
@@ -58,7 +56,7 @@ def make_scene(random: Generator, size: int) -> tuple[Image.Image, list[Annotati
         for polygon, colour in shape:
             draw.polygon((polygon @ turn + centre).ravel().tolist(), fill=colour)
         box = np.concatenate([outline.min(axis=0), outline.max(axis=0)]) / _OVERSAMPLING
-        objects.append(Annotation(box.round(2).tolist(), label))
+        objects.append((box.round(2).tolist(), label))
     return picture.reduce(_OVERSAMPLING), objects
 
 

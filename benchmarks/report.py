@@ -1,0 +1,40 @@
+"""A benchmark's results as JSON, with the hardware and the versions."""
+
+import json
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+FORMAT_VERSION = 1
+
+
+def save_report(path: Path, results: dict[str, Any], device: torch.device, *packages: str) -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    hardware = {
+        "cpu": named[1] if named else platform.processor(),
+        "instructions": torch.backends.cpu.get_cpu_capability(),
+        "threads": torch.get_num_threads(),
+        "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+        "system": f"{platform.system()} {platform.machine()}",
+    }
+    versions = {
+        "python": platform.python_version(),
+        **{n: version(n) for n in ("torch", *packages)},
+    }
+    report = {"format_version": FORMAT_VERSION, "hardware": hardware, "versions": versions}
+    text = json.dumps(report | results, indent=1)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text + "\n")
+    return text
+
+
+def peak_gib() -> float | None:
+    """The most memory that this process has held, on Linux. `getrusage` would count its parent."""
+    status = Path("/proc/self/status")
+    found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return round(int(found[1]) / 2**20, 2) if found else None

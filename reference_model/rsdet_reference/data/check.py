@@ -1,0 +1,117 @@
+"""What a dataset holds, and what is wrong with it."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image, ImageDraw
+
+from rsdet_reference.boxes import box_sizes, rescale_boxes
+from rsdet_reference.config import Format
+from rsdet_reference.console import progress_bar
+from rsdet_reference.data.dataset import SPLITS, Dataset, Problem, Sample
+from rsdet_reference.data.identity import duplicates
+from rsdet_reference.data.read import read_dataset
+from rsdet_reference.errors import InputError, require_at_least
+from rsdet_reference.files import new_folder, replacing
+from rsdet_reference.imagery import open_scene
+from rsdet_reference.imagery.drawing import draw_boxes, font_of, preview
+
+_COLUMNS, _PICTURES, _SIDE, _CAPTION = 4, 16, 480, 20
+
+
+def check_dataset(
+    data: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    format: Format | None = None,
+    queries: int = 300,
+) -> dict[str, Any]:
+    """Decode every image, write a contact sheet into `out`, and report as `rsdet check --json`."""
+    require_at_least(1, queries=queries)
+    dataset = read_dataset(data, format=format)
+    kinds, unreadable = _decode_all(dataset.samples)
+    problems = [
+        *dataset.problems,
+        Problem("Images that can't be used", list(unreadable.values())),
+        Problem(
+            "Groups of duplicate images",
+            [" = ".join(map(dataset.name_of, group)) for group in duplicates(dataset.samples)],
+        ),
+        Problem(
+            f"Images with more objects than {queries} queries",
+            [dataset.name_of(s) for s in dataset.samples if len(s.objects.labels) > queries],
+        ),
+    ]
+    out = new_folder(Path("runs/check")) if out is None else Path(out)
+    out.mkdir(parents=True, exist_ok=True)
+    with replacing(sheet := out / "contact_sheet.jpg") as partial:
+        readable = [sample for sample in dataset.samples if sample not in unreadable]
+        _contact_sheet(dataset, readable).save(partial, "JPEG", quality=90)
+    return {
+        "format": dataset.format,
+        "own_split": dataset.own_split,
+        **_counts(dataset),
+        "kinds": dict(kinds),
+        "unreadable": len(unreadable),
+        "problems": [problem._asdict() for problem in problems if problem.names],
+        "contact_sheet": str(sheet),
+    }
+
+
+def _decode_all(samples: Sequence[Sample]) -> tuple[Counter[str], dict[Sample, str]]:
+    kinds: Counter[str] = Counter()
+    unreadable = {}
+    with progress_bar() as bar:
+        for sample in bar.track(samples, description="Opening the images"):
+            try:
+                with open_scene(sample.path) as scene:
+                    scene.overview(max(1, max(sample.shape) // _SIDE), [1])
+                    kinds[f"{scene.bands} × {scene.dtype}"] += 1
+            except InputError as error:
+                unreadable[sample] = str(error)
+    return kinds, unreadable
+
+
+def _counts(data: Dataset) -> dict[str, Any]:
+    boxes = torch.cat([sample.objects.boxes for sample in data.samples])
+    labels = torch.cat([sample.objects.labels for sample in data.samples]).tolist()
+    splits = [sample.split for sample in data.samples for _ in range(len(sample.objects.labels))]
+    limits = torch.tensor([32.0**2, 96.0**2])  # COCO's
+    sizes = torch.bucketize(box_sizes(boxes).prod(dim=1), limits).tolist()
+    by_split, by_size = (Counter(zip(labels, by, strict=True)) for by in (splits, sizes))
+    totals = Counter(labels)
+    return {
+        "images": len(data.samples),
+        "objects": len(labels),
+        "ignored": sum(int(sample.ignore.sum()) for sample in data.samples),
+        "splits": {split: len(data.split(split)) for split in SPLITS},
+        "classes": [
+            {"class": name, "category_id": data.class_ids[label], "objects": totals[label]}
+            | {split: by_split[label, split] for split in SPLITS}
+            | {size: by_size[label, i] for i, size in enumerate(("small", "medium", "large"))}
+            for label, name in enumerate(data.class_names)
+        ],
+    }
+
+
+def _contact_sheet(data: Dataset, samples: Sequence[Sample]) -> Image.Image:
+    count = min(_PICTURES, len(samples))
+    rows, columns = max(1, -(-count // _COLUMNS)), max(1, min(count, _COLUMNS))
+    sheet = Image.new("RGB", (columns * _SIDE, rows * (_SIDE + _CAPTION)), "white")
+    for index in range(count):
+        sample, (row, column) = samples[index * len(samples) // count], divmod(index, _COLUMNS)
+        picture = preview(sample.path, 2 * _SIDE)
+        picture.thumbnail((_SIDE - 4, _SIDE - 4))
+        boxes = rescale_boxes(sample.boxes, sample.shape, picture.size[::-1])
+        labels = sample.labels.masked_fill(sample.ignore, -1).tolist()
+        texts = [data.class_names[label] if label >= 0 else "ignored" for label in labels]
+        draw_boxes(picture, boxes.tolist(), labels, texts)
+        left, top = column * _SIDE, row * (_SIDE + _CAPTION)
+        sheet.paste(picture, (left, top + _CAPTION))
+        caption = f"{sample.split}: {sample.path.name[:50]}"
+        ImageDraw.Draw(sheet).text((left, top + 3), caption, "black", font_of(12))
+    return sheet

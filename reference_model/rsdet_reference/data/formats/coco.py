@@ -1,0 +1,177 @@
+"""COCO JSON: one file, or a folder with a file for each split."""
+
+import math
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from rsdet_reference.data.dataset import Split
+from rsdet_reference.data.labels import Annotation, Entry, Labels, enclosing
+from rsdet_reference.data.parsing import MOST_JSON_BYTES, read_json
+from rsdet_reference.data.tree import Tree, by_key, key, split_named
+from rsdet_reference.errors import InputError
+from rsdet_reference.imagery import list_images
+from rsdet_reference.text import folded
+
+# These lie beside COCO's own box files, and list the same images again.
+_OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "panoptic_", "stuff_")
+
+
+def find(tree: Tree) -> list[Path]:
+    def mentions_categories(path: Path) -> bool:
+        if not 0 < path.stat().st_size <= MOST_JSON_BYTES:
+            return False
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+            return text.rfind(b'"categories"') >= 0
+
+    return [file for file in _json_files(tree) if mentions_categories(file)]
+
+
+def read(path: Path, tree: Tree) -> Labels:
+    labels, documents = Labels(path), {}
+    for file in (files := [path] if path.is_file() else _json_files(tree)):
+        # A folder may hold other JSON too, such as a tool's settings or a model's results.
+        if _is_coco(document := read_json(file)):
+            documents[file] = document
+        else:
+            labels.note("Left out JSON files that are not COCO", file)
+    if not documents:
+        raise InputError(
+            f"{(files or [path])[0]} is not COCO JSON, with images, annotations and categories"
+        )
+
+    labels.classes = _read_categories(documents)
+    index = {category: label for label, category in enumerate(labels.classes)}
+    listed_in: dict[Path, Path] = {}
+    for file, document in documents.items():
+        split = split_named(file.stem) or tree.split_of(file.parent)
+        finder = _Finder(file, split)
+        for entry in _read_images(file, document, index):
+            if not (image := finder.find(str(entry.image))):
+                labels.note("Left out images that were not found", str(entry.image))
+            elif image in listed_in:
+                raise InputError(
+                    f"{image} is listed in {listed_in[image]} and again in {file}; "
+                    "list each image once, or give one JSON file in place of the folder"
+                )
+            else:
+                listed_in[image] = file
+                labels.entries.append(entry._replace(image=image, split=split))
+    for folder in sorted({image.parent for image in listed_in}) if path.is_dir() else ():
+        for image in (image for image in list_images(folder) if image not in listed_in):
+            labels.note("Left out images that no JSON file lists", image)
+    return labels
+
+
+def _json_files(tree: Tree) -> list[Path]:
+    return [file for file in tree.paths(".json") if not file.name.startswith(_OTHER_TASKS)]
+
+
+def _is_coco(document: Any) -> bool:
+    keys = ("images", "annotations", "categories")
+    return isinstance(document, dict) and all(isinstance(document.get(k), list) for k in keys)
+
+
+@contextmanager
+def _explained(file: Path, document: dict[str, Any], section: str) -> Iterator[Iterator[Any]]:
+    """Gives a section's entries, and names the one that its reader stumbles over."""
+    entries = iter(document[section])
+    try:
+        yield entries
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+        index = len(document[section]) - len(list(entries)) - 1
+        cause = f" has no {error}" if isinstance(error, KeyError) else f": {error}"
+        raise InputError(f"{file}: {section}[{index}]{cause}") from error
+
+
+def _read_categories(documents: dict[Path, Any]) -> dict[int, str]:
+    names: dict[int, str] = {}
+    for file, document in documents.items():
+        with _explained(file, document, "categories") as section:
+            for entry in section:
+                category, name = int(entry["id"]), str(entry["name"]).strip()
+                if folded(names.setdefault(category, name)) != folded(name):
+                    raise ValueError(f"id {category} is both {names[category]!r} and {name!r}")
+    return dict(sorted(names.items()))
+
+
+def _read_images(file: Path, document: dict[str, Any], labels: dict[int, int]) -> list[Entry]:
+    entries: dict[str, Entry] = {}
+    annotations: dict[str, list[Annotation]] = {}
+    with _explained(file, document, "images") as section:
+        for image in section:
+            if (image_id := _id(image["id"])) in entries:
+                raise ValueError(f"an earlier image has the id {image_id} too")
+            name, own = Path(str(image["file_name"]).strip()), annotations.setdefault(image_id, [])
+            stated = None
+            if image.get("height") and image.get("width"):
+                stated = float(image["height"]), float(image["width"])
+            entries[image_id] = Entry(name, own, None, stated, image["id"])
+    with _explained(file, document, "annotations") as section:
+        for entry in section:
+            if (image_id := _id(entry["image_id"])) not in entries:
+                raise ValueError(f"no image has the id {image_id}")
+            annotations[image_id].append(_annotation(entry, labels))
+    return list(entries.values())
+
+
+def _id(value: object) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _annotation(entry: dict[str, Any], labels: dict[int, int]) -> Annotation:
+    if (
+        not entry.get("bbox")
+        and isinstance(polygons := entry.get("segmentation"), list)
+        and polygons
+    ):
+        x1, y1, x2, y2 = enclosing([float(value) for polygon in polygons for value in polygon])
+        box = [x1, y1, x2 - x1, y2 - y1]
+    else:
+        box = [float(value) for value in entry["bbox"]]
+    if len(box) != 4 or not all(map(math.isfinite, box)) or min(box[2:]) < 0:
+        raise ValueError(f"bbox must be [x, y, width, height], found {box}")
+    if (category := int(entry["category_id"])) not in labels:
+        raise ValueError(f"no category has the id {category}")
+    x, y, width, height = box
+    ignore = int(entry.get("iscrowd") or 0) or int(entry.get("ignore") or 0)
+    return Annotation((x, y, x + width, y + height), labels[category], bool(ignore))
+
+
+class _Finder:
+    """Finds a file's images, in its split's own folders first: splits often reuse names."""
+
+    def __init__(self, file: Path, split: Split | None) -> None:
+        self._children = cache(lambda folder: [c for c in sorted(folder.iterdir()) if c.is_dir()])
+        self._images = cache(lambda folder: by_key(image.name for image in list_images(folder)))
+        roots = [file.parent]
+        if file.absolute().parent.name.lower().startswith("annotation"):
+            roots.append(file.parent.parent if file.parent.name else Path(".."))
+        shared = [folder for root in roots for folder in self._with_images(root)]
+        own = [
+            child
+            for folder in shared
+            for child in self._children(folder)
+            if split_named(child.name) == (split or "train")
+        ]
+        own.sort(key=lambda folder: not file.stem.endswith(folder.name))  # train2017, not train2014
+        self.folders = [*(inner for folder in own for inner in self._with_images(folder)), *shared]
+
+    def find(self, name: str) -> Path | None:
+        name = name.replace("\\", "/")
+        for folder in self.folders:
+            if (image := folder / name).is_file():
+                return image
+        # The name may be stale: a path on another machine, or another case or file type.
+        stem = key(PureWindowsPath(name).name)
+        for folder in self.folders:
+            if len(found := self._images(folder).get(stem, ())) == 1:
+                return folder / found[0]
+        return None
+
+    def _with_images(self, folder: Path) -> list[Path]:
+        names = ("images", "jpegimages", "data")
+        return [folder, *(c for c in self._children(folder) if c.name.lower() in names)]

@@ -1,0 +1,33 @@
+"""DOTA: a text file for each image, with four corners, a class and a difficulty in each row."""
+
+from pathlib import Path
+
+from rsdet_reference.data.formats.sniffing import folders_like, folders_named
+from rsdet_reference.data.labels import Annotation, Entry, Labels, enclosing
+from rsdet_reference.data.parsing import numbers, read_rows
+from rsdet_reference.data.tree import Folders, Tree
+
+_HEADERS = ("imagesource", "gsd", "acquisition")
+
+
+def find(tree: Tree) -> Folders:
+    texts = tree.files(".txt")
+    rows = folders_like(texts, rb"^[ \t]*(?:-?[\d.]+[ \t]+){8}[^\s\d.-]")
+    return dict(sorted((rows | folders_named(texts, "labeltxt")).items()))
+
+
+def read(path: Path, tree: Tree) -> Labels:
+    labels = Labels(path)
+    for image, file, split in tree.pairs(find(tree) or tree.files(".txt"), labels):
+        labels.entries.append(Entry(image, read_rows(file, _annotation), split))
+    return labels
+
+
+def _annotation(line: str) -> Annotation | None:
+    if line.lower().lstrip("'\"").startswith(_HEADERS):
+        return None
+    words = line.split()
+    difficulty = words.pop() if len(words) > 9 and words[-1].isdecimal() else "0"
+    if len(words) < 9 or words[8].replace(".", "").isdecimal():
+        raise ValueError("expected x1 y1 x2 y2 x3 y3 x4 y4 class difficult")
+    return Annotation(enclosing(numbers(words[:8])), " ".join(words[8:]), int(difficulty) > 0)

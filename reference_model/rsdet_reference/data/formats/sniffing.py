@@ -1,0 +1,27 @@
+"""Guessing from their first bytes which folders hold label files of a format."""
+
+import re
+from pathlib import Path
+
+from rsdet_reference.data.tree import Folders
+
+_FILES_TRIED, _BYTES_TRIED = 20, 4096
+
+
+def starts_like(path: Path, pattern: bytes) -> bool:
+    with path.open("rb") as file:
+        start = file.read(_BYTES_TRIED).removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"\n")
+    return bool(re.search(pattern, start, re.IGNORECASE | re.MULTILINE))
+
+
+def folders_like(folders: Folders, pattern: bytes) -> Folders:
+    """The folders in which one of the first files matches the pattern."""
+    return {
+        folder: names
+        for folder, names in folders.items()
+        if any(starts_like(folder / name, pattern) for name in names[:_FILES_TRIED])
+    }
+
+
+def folders_named(folders: Folders, start: str) -> Folders:
+    return {f: names for f, names in folders.items() if f.name.lower().startswith(start)}

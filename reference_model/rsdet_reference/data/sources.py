@@ -1,0 +1,88 @@
+"""Training images before augmentation: whole, or as random tiles of large scenes."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rsdet_reference.boxes import Objects, objects_in
+from rsdet_reference.data.dataset import Sample
+from rsdet_reference.imagery import Bands, Window, open_scene
+from rsdet_reference.imagery.picture import Picture
+from rsdet_reference.imagery.sizing import grey_of, pad_to_square
+
+_ON_AN_OBJECT = 0.75  # the share of tiles; the others lie anywhere, to teach the background
+
+
+class _Source(NamedTuple):
+    """Arrays, since a spawned worker would need a file descriptor for each tensor."""
+
+    path: Path
+    shape: tuple[int, int]
+    boxes: np.ndarray
+    labels: np.ndarray
+    ignored: np.ndarray
+
+
+class Sources:
+    def __init__(self, samples: Sequence[Sample], bands: Bands, tile: int, memory: int) -> None:
+        """Decoded images are kept, up to `memory` bytes."""
+        self.bands, self.tile, self._room = bands, tile, memory
+        self._decoded: OrderedDict[int, Tensor] = OrderedDict()
+        self._sources = [
+            _Source(s.path, s.shape, *(t.numpy() for t in (*s.objects, s.boxes[s.ignore])))
+            for s in samples
+        ]
+
+    def __len__(self) -> int:
+        return len(self._sources)
+
+    def load(self, index: int) -> tuple[Tensor, Objects]:
+        source = self._sources[index]
+        objects = Objects(torch.from_numpy(source.boxes), torch.from_numpy(source.labels))
+        window = self._window(source)
+        image = _hide_ignored(self._pixels(index, window), source, window)
+        if not self.tile:
+            return image, objects
+        return pad_to_square(image, self.tile), objects_in(objects, *window)
+
+    def _window(self, source: _Source) -> Window:
+        sides = np.array(source.shape[::-1])
+        if not self.tile:
+            return Window(0, 0, *sides.tolist())
+        tile, (chance, which, *place) = sides.clip(max=self.tile), torch.rand(4).tolist()
+        corner = (sides - tile) * place
+        if chance < _ON_AN_OBJECT and len(source.boxes):
+            box = source.boxes[int(which * len(source.boxes))]
+            corner = (box[:2] + (box[2:] - tile - box[:2]) * place).clip(0, sides - tile)
+        return Window(*corner.round().astype(int).tolist(), *tile.tolist())
+
+    def _pixels(self, index: int, window: Window) -> Tensor:
+        if index not in self._decoded:
+            with open_scene(self._sources[index].path) as scene:
+                bands = self.bands.for_scene(scene)
+                if self.tile and not isinstance(scene, Picture):  # a raster is read by windows
+                    return bands.prepare(scene.read(window), scene.nodata)
+                self._decoded[index] = bands.prepare(scene.read(scene.whole), scene.nodata)
+            self._room -= self._decoded[index].nbytes
+            while self._room < 0 and len(self._decoded) > 1:
+                self._room += self._decoded.popitem(last=False)[1].nbytes
+        self._decoded.move_to_end(index)
+        left, top, width, height = window
+        return self._decoded[index][:, top : top + height, left : left + width]
+
+
+def _hide_ignored(image: Tensor, source: _Source, window: Window) -> Tensor:
+    """Paint ignored regions grey, around any real objects, so they aren't taught as background."""
+    if not len(source.ignored):
+        return image
+    hidden = torch.zeros(image.shape[1:], dtype=torch.bool)
+    for boxes, value in ((source.ignored, True), (source.boxes, False)):
+        corners = (boxes - [window.left, window.top] * 2).round().clip(min=0).astype(int)
+        for x1, y1, x2, y2 in corners[(corners[:, 2:] > 0).all(axis=1)].tolist():
+            hidden[y1:y2, x1:x2] = value
+    return image.masked_fill(hidden, grey_of(image))

@@ -1,0 +1,149 @@
+"""The files under a dataset's folder, and which label file belongs to which image."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from pathlib import Path
+
+from rsdet_reference.data.dataset import Split
+from rsdet_reference.data.labels import Labels
+from rsdet_reference.errors import InputError
+from rsdet_reference.imagery import IMAGE_SUFFIXES
+from rsdet_reference.text import folded
+
+_SPLIT_WORDS: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "trainval": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+# Pascal VOC's folders with these names hold pictures of masks, under the names of the real images.
+_MASKS = re.compile(r"segmentation(class|object).*", re.IGNORECASE)
+
+Folders = dict[Path, list[str]]  # the names of the files in each
+
+
+class Tree:
+    """A listing of a folder and all below it, or of one image and its namesakes."""
+
+    def __init__(self, path: Path) -> None:
+        self.root = path if path.is_dir() else path.parent
+        self._by_kind: dict[str, Folders] = defaultdict(lambda: defaultdict(list))
+        if path.is_dir():
+            listing: Iterable[tuple[Path, list[str]]] = _walk(path)
+        else:
+            namesakes = [file for file in self.root.iterdir() if key(file.name) == key(path.name)]
+            listing = [(self.root, [file.name for file in namesakes])]
+        for folder, names in listing:
+            for kind, group in groupby(sorted(names, key=_kind), _kind):
+                self._by_kind[kind][folder] = sorted(group)
+
+    def files(self, suffix: str) -> Folders:
+        return self._by_kind[suffix]
+
+    def paths(self, suffix: str) -> list[Path]:
+        return [folder / name for folder, names in self.files(suffix).items() for name in names]
+
+    def split_of(self, folder: Path) -> Split | None:
+        """The split that a folder's path names. The root's name must be plainly one."""
+        for part in reversed(folder.relative_to(self.root).parts):
+            if split := split_named(part):
+                return split
+        name = self.root.absolute().name.lower()
+        return split_named(name) if name in _SPLIT_WORDS or name.startswith("visdrone") else None
+
+    def pairs(
+        self, label_files: Folders, labels: Labels
+    ) -> Iterator[tuple[Path, Path, Split | None]]:
+        """Each image, the label file of its name that lies nearest, and their split."""
+        images = {folder: by_key(names) for folder, names in self.files("image").items()}
+        below = defaultdict(list)
+        for folder in images:
+            for ancestor in (folder, *folder.parents):
+                below[ancestor].append(folder)
+
+        taken: dict[tuple[Path, str], tuple[Path, Split | None]] = {}
+        for home, names in label_files.items():
+            stems, split = {key(name) for name in names}, self.split_of(home)
+            groups = self._by_nearness(home, below)
+            nearest = next((g for g in groups if any(stems & images[f].keys() for f in g)), [])
+            for name in names:
+                found = [(f, image) for f in nearest for image in images[f].get(key(name), ())]
+                if len(found) > 1:
+                    first, second = (folder / image for folder, image in found[:2])
+                    raise InputError(
+                        f"{home / name} could belong to {first} or to {second}; move one away"
+                    )
+                if not found:
+                    labels.note("Left out label files without an image", home / name)
+                elif found[0] in taken:
+                    labels.note("Left out second label files for the same image", home / name)
+                else:
+                    taken[found[0]] = home / name, split
+
+        for folder, names in self.files("image").items():
+            folder_split = self.split_of(folder)
+            for name in names:
+                if pair := taken.get((folder, name)):
+                    yield folder / name, pair[0], pair[1] or folder_split
+                else:
+                    labels.note("Left out images without a label file", folder / name)
+
+    def _by_nearness(self, home: Path, below: dict[Path, list[Path]]) -> Iterator[list[Path]]:
+        """Image folders by their closest common ancestor, and then by the names that they share."""
+
+        def unlikeness(folder: Path) -> tuple[bool, int, bool]:
+            shared = {*map(folded, folder.parts)} & {*map(folded, home.parts)}
+            return folder != home, -len(shared), "image" not in folder.name.lower()
+
+        split = self.split_of(home)
+        for ancestor in (home, *home.parents):
+            allowed = [f for f in below[ancestor] if not split or self.split_of(f) in (None, split)]
+            for _, group in groupby(sorted(allowed, key=unlikeness), unlikeness):
+                yield list(group)
+
+
+def key(name: str) -> str:
+    """What an image's name and that of its label file have in common."""
+    return folded(name.rpartition(".")[0] or name)
+
+
+def by_key(names: Iterable[str]) -> dict[str, list[str]]:
+    grouped: dict[str, list[str]] = {}
+    for name in names:
+        grouped.setdefault(key(name), []).append(name)
+    return grouped
+
+
+def split_named(name: str) -> Split | None:
+    words = re.findall("[a-z]+", name.lower())
+    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
+
+
+def _kind(name: str) -> str:
+    suffix = name[name.rfind(".") :].lower()
+    if name.startswith(".") or name.lower().endswith(".aux.xml"):  # file managers' and GDAL's own
+        return "other"
+    return "image" if suffix in IMAGE_SUFFIXES else ".yaml" if suffix == ".yml" else suffix
+
+
+def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Follows links, as datasets are often put together from them, but to no folder twice."""
+    seen = set()
+    for folder, children, names in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            children.clear()
+            continue
+        seen.add(real)
+        children[:] = sorted(
+            child
+            for child in children
+            if not child.startswith((".", "__MACOSX")) and not _MASKS.fullmatch(child)
+        )
+        yield Path(folder), names

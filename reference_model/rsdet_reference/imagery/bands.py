@@ -1,0 +1,160 @@
+"""Which of a scene's bands a model reads, and how their values are scaled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rsdet_reference.errors import InputError
+from rsdet_reference.imagery.opening import ImageLike, open_scene
+from rsdet_reference.imagery.scene import ArrayScene, Scene, Window, missing
+
+_PERCENTILES = (0.1, 99.9)
+_FAR = 20  # values that are off by this factor are in another unit
+
+
+@dataclass(frozen=True)
+class Bands:
+    """The defaults stand for ordinary pictures: 8-bit RGB or grey."""
+
+    count: int = 3  # of a scene, not counting transparency
+    dtype: str = "uint8"
+    chosen: Sequence[int] | None = None  # from 1; None is red, green and blue, wherever they lie
+    low: Sequence[float] = ()  # each chosen band's values that become 0 and 1; none for 8 bits
+    high: Sequence[float] = ()
+
+    @property
+    def channels(self) -> int:
+        """A model's input. One band is repeated, which suits weights from RGB."""
+        return 3 if self.chosen is None or len(self.chosen) == 1 else len(self.chosen)
+
+    def for_scene(self, scene: Scene, chosen: Sequence[int] | None = None) -> "Bands":
+        """These bands as they lie in a scene, or at `chosen`. Refuses a scene that doesn't fit."""
+        counts = {scene.bands, scene.bands - scene.has_alpha}
+        if chosen:
+            _check_choice(chosen, scene)
+            if len(chosen) != len(self.chosen or "RGB"):
+                raise InputError(
+                    f"--bands names {len(chosen)}, but the model reads {len(self.chosen or 'RGB')}"
+                )
+        elif self.chosen is None and counts & {1, 3}:
+            chosen = scene.colours or ((1, 2, 3) if 3 in counts else (1,))
+        elif self.count in counts:
+            chosen = self.chosen
+        if not chosen or not self._takes_type_of(scene):
+            remedy = "convert it" if chosen else "choose among its bands with --bands"
+            raise InputError(
+                f"{scene.name} has {_described(scene.bands, scene.dtype)}, but the model reads "
+                f"images with {_described(self.count, self.dtype)}; {remedy}, or train on its like"
+            )
+        return replace(self, chosen=tuple(chosen))
+
+    def prepare(self, pixels: np.ndarray, nodata: float | None = None) -> Tensor:
+        """A model's channels: uint8, or floats that lie mostly in 0..1. Follows `for_scene`."""
+        assert self.chosen
+        pixels = pixels[[band - 1 for band in self.chosen]]
+        if self.low:
+            low, high = np.array([self.low, self.high], np.float32)[..., None, None]
+            scaled = (np.where(missing(pixels, nodata), low, pixels) - low) / (high - low)
+            image = torch.from_numpy(scaled).float()
+            # Values beyond the range are squeezed, not clipped: a rare bright object stays apart.
+            excess = image - image.clamp(0, 1)
+            image = image.clamp(0, 1) + excess.sign() * excess.abs().log1p()
+        elif pixels.dtype.kind == "f":
+            image = torch.from_numpy((pixels * 255).round().astype(np.uint8))
+        else:
+            image = torch.from_numpy(pixels)
+        return image.expand(self.channels, -1, -1)
+
+    def check_values(self, scene: Scene) -> None:
+        """Refuse values in another unit, such as reflectance for counts. Follows `for_scene`."""
+        if not self.low or not self.chosen:
+            return
+        values = np.concatenate(sample_values(scene, self.chosen))
+        low, high = min(self.low), max(self.high)
+        if values.size and (
+            np.median(values) > high + _FAR * (high - low) or 0 < values.max() < low / _FAR
+        ):
+            raise InputError(
+                f"{scene.name} has values from {values.min():g} to {values.max():g}, but the model "
+                f"was trained on {low:g} to {high:g}; convert it to the same unit"
+            )
+
+    def _takes_type_of(self, scene: Scene) -> bool:
+        if not scene.dtype.startswith("float"):
+            return scene.dtype == self.dtype
+        if self.dtype == "uint8" and isinstance(scene, ArrayScene):  # as torch users hold pictures
+            pixels = scene.read(scene.whole)
+            if not 0 <= pixels.min() <= pixels.max() <= 1:
+                raise InputError(
+                    "pixels must be uint8, or floats from 0 to 1; "
+                    f"got {scene.dtype} from {pixels.min():g} to {pixels.max():g}"
+                )
+            return True
+        return self.dtype.startswith("float")
+
+
+RGB = Bands()
+
+
+def load_image(image: ImageLike, bands: Bands = RGB) -> Tensor:
+    """A whole image as a model's channels; by default as (3, H, W) uint8 RGB."""
+    with open_scene(image) as scene:
+        return bands.for_scene(scene).prepare(scene.read(scene.whole), scene.nodata)
+
+
+def fit_bands(images: Sequence[ImageLike], chosen: Sequence[int] | None = None) -> Bands:
+    """The bands of the first image, scaled to the values of them all."""
+    with open_scene(images[0]) as first:
+        count = first.bands - _ends_in_a_mask(first)
+        if first.dtype == "uint8" and count in (1, 3) and not chosen:
+            return RGB
+        chosen = chosen or (count == 3 and first.colours) or range(1, count + 1)
+        _check_choice(chosen, first)
+        bands = Bands(max(count, *chosen), first.dtype, tuple(chosen))
+    if bands.dtype == "uint8":
+        return bands
+
+    samples = []
+    for image in images:
+        with open_scene(image) as scene:
+            bands.for_scene(scene)
+            samples.append(sample_values(scene, chosen))
+    by_band = [np.concatenate(parts) for parts in zip(*samples, strict=True)]
+    low, high = np.transpose([np.percentile(v if v.size else [0], _PERCENTILES) for v in by_band])
+    high = np.where(high > low, high, low + np.maximum(1, abs(low)))
+    return replace(bands, low=tuple(low.tolist()), high=tuple(high.tolist()))
+
+
+def sample_values(scene: Scene, chosen: Sequence[int]) -> list[np.ndarray]:
+    """Each chosen band's valid values, in 36 patches spread over the scene."""
+    height, width = min(64, scene.height), min(64, scene.width)
+    patches = [
+        scene.read(Window(int(left), int(top), width, height)).reshape(scene.bands, -1)
+        for top in np.linspace(0, scene.height - height, 6)
+        for left in np.linspace(0, scene.width - width, 6)
+    ]
+    pixels = np.concatenate(patches, axis=1)
+    valid = ~missing(pixels, scene.nodata) & (pixels[-1] > 0 if scene.has_alpha else True)
+    return [pixels[band - 1][valid[band - 1]] for band in chosen]
+
+
+def _ends_in_a_mask(scene: Scene) -> bool:
+    """GDAL marks any fourth 8-bit band as transparency, also one that holds near infrared."""
+    if not scene.has_alpha:
+        return False
+    (visible,) = sample_values(scene, [scene.bands])
+    return not visible.size or bool(np.mean(visible == visible.max()) > 0.9)
+
+
+def _check_choice(chosen: Sequence[int], scene: Scene) -> None:
+    if not all(1 <= band <= scene.bands for band in chosen):
+        raise InputError(
+            f"--bands must lie from 1 to {scene.bands} for {scene.name}, got {list(chosen)}"
+        )
+
+
+def _described(count: int, dtype: str) -> str:
+    return f"{count} band{'s' * (count != 1)} of {dtype}"

@@ -1,0 +1,73 @@
+"""Pictures of scenes, with boxes on them."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from rsdet_reference.boxes import Detections, rescale_boxes
+from rsdet_reference.imagery.opening import ImageLike, open_scene
+from rsdet_reference.imagery.scene import missing
+
+_COLOURS = "#ffd21f #2ee6d6 #ff6ec7 #7dff5a #ff8c1a #6cb4ff #ff5c5c #c9a0ff #ffffff #c8d96f"
+_FONT = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")  # covers many alphabets
+_LONGEST_SIDE = 4096
+_MOST_TEXTS = 50  # more would hide the picture
+
+
+def draw_detections(image: ImageLike, found: Detections, class_names: Sequence[str]) -> Image.Image:
+    """A picture of the image, with each box in its class's colour under its name and score."""
+    with open_scene(image) as scene:
+        picture = preview(scene, _LONGEST_SIDE)
+        boxes = rescale_boxes(found.boxes, (scene.height, scene.width), picture.size[::-1])
+    labels, scores = found.labels.tolist(), found.scores.tolist()
+    texts = [f"{class_names[c]} {score:.2f}" for c, score in zip(labels, scores, strict=True)]
+    draw_boxes(picture, boxes.tolist(), labels, texts)
+    return picture
+
+
+def preview(image: ImageLike, side: int) -> Image.Image:
+    """A scene's colours, or else its first bands, as 8-bit RGB no longer than `side`."""
+    with open_scene(image) as scene:
+        bands = scene.colours or ((1, 2, 3) if scene.bands > 2 else (1, 1, 1))
+        step = math.ceil(max(scene.height, scene.width) / side)
+        shown = [_eight_bits(band, scene.nodata) for band in scene.overview(step, bands)]
+    return Image.fromarray(np.dstack(shown))
+
+
+def draw_boxes(
+    picture: Image.Image,
+    boxes: Sequence[Sequence[float]],
+    labels: Sequence[int],
+    texts: Sequence[str],
+) -> None:
+    """The first box goes on top. In a crowd only each class's first gets its text. -1 is grey."""
+    draw, font = ImageDraw.Draw(picture), font_of(max(10, max(picture.size) // 95))
+    colours, crowded = _COLOURS.split(), len(boxes) > _MOST_TEXTS
+    firsts = {label: row for row, label in reversed(list(enumerate(labels)))}
+    for row in reversed(range(len(boxes))):
+        box, label = boxes[row], labels[row]
+        colour = colours[label % len(colours)] if label >= 0 else "#a0a0a0"
+        draw.rectangle(
+            box, outline=colour, width=1 if crowded else max(2, max(picture.size) // 600)
+        )
+        if not crowded or firsts[label] == row:
+            _, _, width, height = draw.textbbox((0, 0), texts[row], font)
+            corner = (max(0, min(box[0], picture.width - width)), max(0, box[1] - height - 2))
+            draw.text(corner, texts[row], colour, font, stroke_width=1, stroke_fill="black")
+
+
+def font_of(size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(_FONT, size)
+
+
+def _eight_bits(band: np.ndarray, nodata: float | None) -> np.ndarray:
+    if band.dtype == np.uint8:
+        return band
+    absent = missing(band, nodata)
+    low, high = np.percentile(band[~absent], (1, 99.5)) if not absent.all() else (0, 1)
+    shares = (np.where(absent, low, band) - low) / ((high - low) or 1)
+    return (255 * shares.clip(0, 1)).astype(np.uint8)

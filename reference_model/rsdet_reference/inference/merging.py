@@ -1,0 +1,139 @@
+"""Joining the detections of overlapping tiles, so that each object comes out once and whole.
+
+Two tiles show the same object if their boxes agree *within the area that both tiles see*. That
+holds for a whole object and its fragment, and for two fragments, but not for a small object on a
+large one. Boxes from one tile are never joined, so crowds stay as the detector gave them.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from rsdet_reference.boxes import Detections
+from rsdet_reference.imagery import Window
+
+_SAME_IOU = 0.5
+_EXACT_IOU = 0.99
+_FRAGMENT_INSIDE = 0.6  # a fragment with this share of itself in a box belongs to it
+_SLACK = 1  # pixels around a box, which keep the overlap of slivers meaningful
+_SEAM_SHARE = 0.01  # a box that ends this near a seam, in tiles, may have been cut
+_REACH = 2  # the last tile of a row can overlap the one before its neighbour
+
+
+class _Boxes(NamedTuple):
+    """Those of all tiles, in the scene's pixels."""
+
+    boxes: np.ndarray
+    scores: np.ndarray
+    labels: np.ndarray
+    cut: np.ndarray  # whether a side lies on a seam
+    tile: np.ndarray
+
+
+def merge_tiles(grid: Sequence[Sequence[Window]], found: Mapping[Window, Detections]) -> Detections:
+    """`found` holds each tile's detections in its own pixels. A tile may be missing from it."""
+    found = {window: tile for window, tile in found.items() if len(tile.scores)}
+    if not found:
+        return Detections(torch.zeros(0, 4), torch.zeros(0), torch.zeros(0, dtype=torch.int64))
+    all_boxes = _in_scene(found, _corners(grid[-1][-1])[2:])
+    counts = [len(tile.scores) for tile in found.values()]
+    rows = dict(zip(found, np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1]), strict=True))
+    links = [
+        _links(all_boxes, rows[a], rows[b], shared)
+        for a, b, shared in _neighbours(grid)
+        if a in rows and b in rows
+    ]
+    return _one_box_each(all_boxes, _objects(all_boxes.tile, links))
+
+
+def _in_scene(found: Mapping[Window, Detections], scene_end: Sequence[int]) -> _Boxes:
+    boxes, scores, labels = (torch.cat(parts) for parts in zip(*found.values(), strict=True))
+    tile = np.repeat(np.arange(len(found)), [len(part.scores) for part in found.values()])
+    edges = np.array([_corners(window) for window in found])[tile]
+    placed = boxes.double().numpy() + edges[:, [0, 1, 0, 1]]
+    margin = max(2, _SEAM_SHARE * max(next(iter(found))[2:]))
+    on_edge = (placed - edges) * [1, 1, -1, -1] <= margin
+    cut = (on_edge & (edges != [0, 0, *scene_end])).any(axis=1)
+    return _Boxes(placed, scores.float().numpy(), labels.long().numpy(), cut, tile)
+
+
+def _neighbours(grid: Sequence[Sequence[Window]]) -> Iterator[tuple[Window, Window, np.ndarray]]:
+    """Each pair of tiles that overlap or touch, and the corners of what they share."""
+    for y, row in enumerate(grid):
+        for x, a in enumerate(row):
+            for down, other_row in enumerate(grid[y : y + _REACH + 1]):
+                for b in other_row[max(0, x - _REACH) if down else x + 1 : x + _REACH + 1]:
+                    if abs(a.left - b.left) <= a.width and b.top - a.top <= a.height:
+                        left, right = max(a.left, b.left), min(a.left, b.left) + a.width
+                        yield a, b, np.array([left, b.top, right, a.top + a.height])
+
+
+def _links(found: _Boxes, a: np.ndarray, b: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """Rows of (strength, box, box), for the boxes of two tiles that may show one object."""
+    (a, seen_a), (b, seen_b) = (_within(found.boxes, rows, shared) for rows in (a, b))
+    if not (len(a) and len(b)):
+        return np.zeros((0, 3))
+    low = np.maximum(seen_a[:, None, :2], seen_b[:, :2])
+    sides = np.minimum(seen_a[:, None, 2:], seen_b[:, 2:]) - low
+    i, j = ((sides > 0).all(axis=2) & (found.labels[a, None] == found.labels[b])).nonzero()
+    common, area_a, area_b = sides[i, j].prod(axis=1), _areas(seen_a)[i], _areas(seen_b)[j]
+    a, b, iou = a[i], b[j], common / (area_a + area_b - common)
+
+    # Exact agreement first, on the largest area: in a small corner any two boxes can agree.
+    exact = 1 + iou.round(4) + 1e-6 * np.log1p(common)
+    # Then the likeliest pairs, so that a weak double takes no one's partner.
+    likely = iou * np.minimum(found.scores[a], found.scores[b]).clip(0, 1)
+    strength = np.where(iou > _EXACT_IOU, exact, likely)
+    # Last, a badly drawn fragment joins the box that it lies in.
+    fragment = np.maximum(found.cut[a] * common / area_a, found.cut[b] * common / area_b)
+    strength = np.where(iou >= _SAME_IOU, strength, likely - 1)
+    return np.column_stack([strength, a, b])[(iou >= _SAME_IOU) | (fragment >= _FRAGMENT_INSIDE)]
+
+
+def _within(boxes: np.ndarray, rows: np.ndarray, area: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that reach into an area, and their parts inside it."""
+    own = boxes[rows]
+    # Tiles without overlap share only a line, which a box needs just to come near.
+    near = _SLACK * (area[:2] == area[2:])
+    inside = ((own[:, :2] < area[2:] + near) & (own[:, 2:] > area[:2] - near)).all(axis=1)
+    parts = own[inside].clip(area[[0, 1, 0, 1]], area[[2, 3, 2, 3]])
+    return rows[inside], parts + [-_SLACK, -_SLACK, _SLACK, _SLACK]  # noqa: RUF005
+
+
+def _objects(tile: np.ndarray, links: list[np.ndarray]) -> np.ndarray:
+    """An object's number for each box. The strongest links go first, to one box from a tile."""
+    every = np.concatenate([np.zeros((0, 3)), *links])
+    tiles, numbers = tile.tolist(), list(range(len(tile)))
+    members: dict[int, dict[int, int]] = {}  # for each joined object, its box in each tile
+    for a, b in every[np.argsort(-every[:, 0], kind="stable"), 1:].astype(int).tolist():
+        first, second = (members.get(numbers[box]) or {tiles[box]: box} for box in (a, b))
+        if first.keys().isdisjoint(second):
+            members.pop(numbers[b], None)
+            members[numbers[a]] = first | second
+            for box in second.values():
+                numbers[box] = numbers[a]
+    return np.array(numbers)
+
+
+def _one_box_each(found: _Boxes, objects: np.ndarray) -> Detections:
+    """An object's largest confident box if no seam cut it, and else the hull of all its boxes."""
+    _, objects, counts = np.unique(objects, return_inverse=True, return_counts=True)
+    starts, order = np.cumsum(counts) - counts, np.argsort(objects, kind="stable")
+    scores = np.maximum.reduceat(found.scores[order], starts)
+    confident = found.scores >= scores[objects] / 2
+    best = np.lexsort((-_areas(found.boxes), ~confident, objects))[starts]
+    low = np.minimum.reduceat(found.boxes[order, :2], starts)
+    high = np.maximum.reduceat(found.boxes[order, 2:], starts)
+    boxes = np.where(found.cut[best, None], np.hstack([low, high]), found.boxes[best])
+    merged = Detections(*map(torch.from_numpy, (boxes.astype("f4"), scores, found.labels[best])))
+    return merged.select(merged.scores.argsort(descending=True, stable=True))
+
+
+def _corners(window: Window) -> tuple[int, int, int, int]:
+    return window.left, window.top, window.left + window.width, window.top + window.height
+
+
+def _areas(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)

@@ -1,0 +1,15 @@
+"""Names as people type them."""
+
+import unicodedata
+from functools import lru_cache
+
+
+@lru_cache(maxsize=4096)
+def folded(name: str) -> str:
+    """Equal for names that differ only in padding, case, or how macOS stores their accents."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def as_cell(text: str) -> str:
+    """For a CSV file: an apostrophe keeps a spreadsheet from running the text as a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,68 @@
+"""Training and scoring on scenes that are far larger than the model's input."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from rsdet_reference import Detector, evaluate, read_dataset, train
+from rsdet_reference.data.loader import Batches
+from rsdet_reference.data.sources import Sources
+from rsdet_reference.data.tiling import choose_tile
+from rsdet_reference.imagery import RGB
+from rsdet_reference.models.detr.config import RECIPES
+from tests.reference.datasets import TINY, write_labelled, write_text
+from tests.reference.rasters import write_raster
+
+
+def write_scene(path, side=1100, step=90):
+    pixels, objects = np.full((3, side, side), 30, np.uint8), ""
+    for x, y in np.mgrid[20 : side - 60 : step, 20 : side - 60 : step].reshape(2, -1).T:
+        x, y = x + y % 23, y + x % 29
+        pixels[:, y : y + 14, x : x + 18] = 255
+        box = f"<xmin>{x}</xmin><ymin>{y}</ymin><xmax>{x + 18}</xmax><ymax>{y + 14}</ymax>"
+        objects += f"<object><name>a</name><bndbox>{box}</bndbox></object>"
+    write_text(path.with_suffix(".xml"), f"<annotation>{objects}</annotation>")
+    if path.suffix == ".tif":
+        return write_raster(path, pixels)
+    Image.fromarray(pixels.transpose(1, 2, 0)).save(path)
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_tiles_keep_objects_at_their_size_and_under_their_boxes(tmp_path, name):
+    samples = read_dataset(write_scene(tmp_path / name)).samples
+    recipe, sides = replace(RECIPES["default"], size=128, batch=4), []
+    for images, objects in Batches(samples, recipe, 0, tile=128).of_epoch(0):
+        for image, (boxes, _) in zip(images, objects, strict=True):
+            for x1, y1, x2, y2 in boxes.round().int().tolist():
+                assert (image[0, y1:y2, x1:x2] > 128).float().mean() > 0.6
+                sides.append(max(x2 - x1, y2 - y1))
+    assert len(sides) > 100
+    assert 15 < np.median(sides) < 23
+
+
+def test_a_model_learns_from_tiles_and_is_scored_on_whole_scenes(tmp_path):
+    write_scene(tmp_path / "train/a.tif")
+    write_scene(tmp_path / "test/b.tif", side=300, step=70)
+    weights = train(tmp_path, tmp_path / "run", **TINY, epochs=2, lr=3e-3)
+    assert Detector.load(weights).tile_for(300, 300) == 64
+    assert evaluate(Detector.load(weights, nms=0.5), tmp_path).report()["AP50"] > 0.8
+
+
+def test_datasets_that_were_cut_to_size_are_not_tiled(real_data):
+    nwpu = read_dataset(real_data / "nwpu-vhr-10")
+    assert [choose_tile(nwpu, size) for size in (64, 320, 640)] == [0, 0, 0]
+    assert choose_tile(read_dataset(real_data / "rsod-sample"), 640) == 0
+    assert choose_tile(read_dataset(real_data / "dota"), 640) == 640
+
+
+def test_ignored_regions_are_not_taught_as_background(tmp_path):
+    (file,) = write_labelled(tmp_path, "visdrone", "images", "annotations", [0])
+    file.write_text("4,4,10,16,1,4,0,0\n0,0,40,30,0,0,0,0")
+    sources = Sources(read_dataset(tmp_path).samples, RGB, tile=0, memory=0)
+    image, objects = sources.load(0)
+    assert objects.boxes.tolist() == [[4, 4, 14, 20]]
+    assert torch.equal(image[0, 10, [8, 20, 50]], torch.tensor([255, 114, 20]).byte())
