@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rsdet_reference.demo import run_demo
     from rsdet_reference.errors import InputError
     from rsdet_reference.evaluation import evaluate
+    from rsdet_reference.exporting import export
     from rsdet_reference.inference import Detector, predict_files, scan
     from rsdet_reference.models import build_model, model_info
     from rsdet_reference.training import train
@@ -22,6 +23,7 @@ __all__ = [
     "check_dataset",
     "download",
     "evaluate",
+    "export",
     "model_info",
     "predict_files",
     "read_dataset",
@@ -38,6 +40,7 @@ _HOMES = {
     "check_dataset": "data.check",
     "download": "data",
     "evaluate": "evaluation",
+    "export": "exporting",
     "model_info": "models",
     "predict_files": "inference",
     "read_dataset": "data",

@@ -13,12 +13,13 @@ import rsdet_reference as api
 from rsdet_reference.config import DetectorOptions, Format, ModelOptions, Precision, TrainOptions
 from rsdet_reference.console import say
 from rsdet_reference.errors import InputError, TrainingError
-from rsdet_reference.tables import print_check, print_evaluation, print_info
+from rsdet_reference.tables import print_check, print_evaluation, print_export, print_info
 
 app = App(
     name="rsdet",
     help="Train, score and run small-object detectors for aerial images.",
     version=lambda: version("rsdet-blocks"),
+    default_parameter=Parameter(consume_multiple=True, negative_iterable=()),
     result_action="return_value",
 )
 
@@ -199,7 +200,7 @@ def evaluate(
     Parameters
     ----------
     weights
-        A model.safetensors, or the run's folder.
+        A model.safetensors, an exported file, or the run's folder.
     data
         A dataset's folder, its COCO JSON file or data.yaml, or one labelled image.
     split
@@ -236,7 +237,7 @@ def predict(
     Parameters
     ----------
     weights
-        A model.safetensors, or the run's folder.
+        A model.safetensors, an exported file, or the run's folder.
     source
         An image or raster, a folder of them, or a COCO JSON file that lists them.
     out
@@ -256,6 +257,47 @@ def predict(
     objects = sum(len(image["detections"]) for image in images)
     say(f"Images: {len(images)}. Objects: {objects}. The results are in {result.out}")
     return 1 if failures else 0
+
+
+@app.command
+def export(
+    weights: Path,
+    *,
+    format: Literal["onnx", "openvino"] | None = None,
+    out: Path | None = None,
+    int8: Flag = False,
+    data: Path | None = None,
+    max_loss: float = 1.0,
+    size: int | None = None,
+    queries: int | None = None,
+    json: Flag = False,
+) -> None:
+    """Write a model for ONNX Runtime or OpenVINO, and check it against PyTorch.
+
+    Parameters
+    ----------
+    weights
+        A model.safetensors, or the run's folder.
+    format
+        By default that of OUT's suffix, or else onnx.
+    out
+        An .onnx or .xml file, or a folder; by default beside the weights.
+    int8
+        Quantize the convolutions. Needs --data.
+    data
+        The dataset whose training images calibrate int8, and check the result.
+    max_loss
+        The most AP, in percentage points, that int8 may lose.
+    size
+        The side that images are fitted to; by default that of training.
+    queries
+        The most objects to find in an image; by default that of training.
+    json
+        Print the path and the check's figures as JSON.
+    """
+    choices = {"int8": int8, "data": data, "max_loss": max_loss, "size": size, "queries": queries}
+    report = api.export(weights, out, format=format, **choices)  # type: ignore[arg-type]
+    (_print_json if json else print_export)(report)
 
 
 def run(arguments: Sequence[str]) -> int:

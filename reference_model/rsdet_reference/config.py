@@ -2,23 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
-
-from cyclopts import Parameter
+from typing import Literal
 
 from rsdet_reference.errors import InputError, require_at_least
 
 Format = Literal["nwpu", "rsod", "voc", "dior", "coco", "yolo", "dota", "visdrone"]
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
-
-
-def _listed(_: Any, tokens: Sequence[Any]) -> list[int]:
-    return [int(word) for token in tokens for word in token.value.split(",")]
-
-
-# Several numbers after one option, with commas or spaces between them.
-NUMBERS = Parameter(converter=_listed, consume_multiple=True, negative="")
-BandChoice = Annotated[Sequence[int] | None, NUMBERS]
 
 
 @dataclass(frozen=True)
@@ -127,7 +116,7 @@ class TrainOptions:
     tile
         Cut tiles of this side from the images, or 0 for none; by default where objects need it.
     bands
-        The bands to read, counted from 1, such as 4,3,2; by default all.
+        The bands to read, counted from 1, such as 4 3 2; by default all.
     """
 
     model: str | None = None
@@ -142,7 +131,7 @@ class TrainOptions:
     negatives: bool | None = None
     format: Format | None = None
     tile: int | None = None
-    bands: BandChoice = None
+    bands: Sequence[int] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,7 +151,7 @@ class DetectorOptions:
     overlap
         The pixels that neighbouring tiles share; by default a fifth of the tile.
     bands
-        Where the model's bands lie in these images, such as 4,3,2, if not as in training.
+        Where the model's bands lie in these images, such as 4 3 2, if not as in training.
     device
         cpu, cuda or cuda:N; by default a GPU if there is one.
     """
@@ -172,7 +161,7 @@ class DetectorOptions:
     nms: float | None = None
     tile: int | None = None
     overlap: int | None = None
-    bands: BandChoice = None
+    bands: Sequence[int] | None = None
     device: str | None = None
 
     def __post_init__(self) -> None:

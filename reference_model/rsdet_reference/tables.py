@@ -68,6 +68,17 @@ def print_check(report: dict[str, Any]) -> None:
     results.print(f"Contact sheet: {report['contact_sheet']}", soft_wrap=True)
 
 
+def print_export(report: dict[str, Any]) -> None:
+    if report["int8"]:
+        check = (
+            f"AP on {report['images']} {report['split']} images is {_percent(report['AP'])}, "
+            f"and {_percent(report['AP_pytorch'])} in PyTorch"
+        )
+    else:
+        check = f"It differs from PyTorch by {report['difference']:.1g}"
+    results.print(f"Wrote {report['path']}. {check}.", soft_wrap=True)
+
+
 def print_info(report: dict[str, Any]) -> None:
     size = report["size"]
     results.print(f"{report['model']}, {report['classes']} classes, one {size}×{size} image")

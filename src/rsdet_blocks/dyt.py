@@ -5,11 +5,12 @@ import math
 import torch
 from torch import Tensor, nn
 
-from rsdet_blocks.block import Device, Placement
+from rsdet_blocks.block import Device, Placement, is_channels_last
 from rsdet_blocks.checks import check_between, check_feature_map, check_int, check_last_axis
+from rsdet_blocks.use_kernels import HasKernel
 
 
-class _DynamicTanh(nn.Module):
+class _DynamicTanh(HasKernel):
     def __init__(
         self,
         num_features: int,
@@ -32,6 +33,17 @@ class _DynamicTanh(nn.Module):
         nn.init.constant_(self.alpha, self.initial_alpha)
         nn.init.ones_(self.weight)
         nn.init.zeros_(self.bias)
+
+    def _plain(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        if x.is_cpu and x.dtype == weight.dtype == torch.float32:
+            # tanh(z) = 2σ(2z) − 1, and a CPU computes σ three times as fast. 16 bits would cancel.
+            return torch.addcmul(bias - weight, (x * (2 * self.alpha)).sigmoid_(), 2 * weight)
+        return torch.addcmul(bias, (self.alpha * x).tanh_(), weight)
+
+    def _with_kernel(self, x: Tensor) -> Tensor:
+        from rsdet_blocks import kernels
+
+        return kernels.dynamic_tanh(x, self.alpha, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return f"{self.num_features}, alpha={self.initial_alpha}"
@@ -60,7 +72,9 @@ class DyT(_DynamicTanh):
             # nn.TransformerEncoder packs padded batches this way, and they can't broadcast.
             return torch.nested.as_nested_tensor([self.forward(row) for row in x.unbind()])
         check_last_axis(self, x, self.num_features)
-        return torch.tanh(self.alpha * x) * self.weight + self.bias
+        return (
+            self._with_kernel(x) if self.kernel_takes(x) else self._plain(x, self.weight, self.bias)
+        )
 
 
 class DyT2d(_DynamicTanh):
@@ -74,4 +88,6 @@ class DyT2d(_DynamicTanh):
 
     def forward(self, x: Tensor) -> Tensor:
         check_feature_map(self, x, self.num_features)
-        return torch.tanh(self.alpha * x) * self.weight[:, None, None] + self.bias[:, None, None]
+        if self.kernel_takes(x) and is_channels_last(x):
+            return self._with_kernel(x.movedim(1, -1)).movedim(-1, 1)
+        return self._plain(x, self.weight[:, None, None], self.bias[:, None, None])

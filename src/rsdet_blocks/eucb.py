@@ -12,9 +12,10 @@ from rsdet_blocks.activation import Activation
 from rsdet_blocks.block import Block, Device, Placement, is_channels_last
 from rsdet_blocks.checks import check_divides, check_int
 from rsdet_blocks.conv_norm_act import ConvNormAct
+from rsdet_blocks.use_kernels import HasKernel
 
 
-class EUCB(Block):
+class EUCB(Block, HasKernel):
     """Upsample, then sharpen each channel and mix the channels.
 
         out = pointwise(shuffle(ReLU(BN(depthwise(upsample(x))))))
@@ -60,12 +61,27 @@ class EUCB(Block):
 
     def forward(self, x: Tensor) -> Tensor:
         self.check_input(x)
-        size = [self.scale_factor * side for side in x.shape[2:]]
-        y = F.interpolate(x, size, mode=self.mode)
-        y = self.depthwise(y)
+        if self.kernel_takes(x):
+            from rsdet_blocks import kernels
+
+            conv = self.depthwise.conv
+            y = kernels.upsample_depthwise_relu(x, conv.weight, conv.bias)
+        else:
+            size = [self.scale_factor * side for side in x.shape[2:]]
+            y = self.depthwise(F.interpolate(x, size, mode=self.mode))
         if self.shuffle_groups > 1:
             y = _shuffle(y, self.shuffle_groups)
         return self.match_layout(self.pointwise(y), x)
+
+    def kernel_takes(self, x: Tensor) -> bool:
+        """Only the paper's form, once it is fused, and without gradients."""
+        if not super().kernel_takes(x):
+            return False
+        conv, norm, act = self.depthwise.conv, self.depthwise.norm, self.depthwise.act
+        usual = (self.mode, self.scale_factor, conv.kernel_size) == ("bilinear", 2, (3, 3))
+        learning = torch.is_grad_enabled() and (x.requires_grad or conv.weight.requires_grad)
+        folded = type(norm) is nn.Identity and conv.bias is not None
+        return usual and folded and type(act) is nn.ReLU and not learning
 
     def fuse_own_layers(self) -> None:
         # Shuffling the map equals unshuffling the columns of the dense layer that reads it.

@@ -10,9 +10,10 @@ from rsdet_blocks.activation import Activation
 from rsdet_blocks.block import Block, Device, Placement
 from rsdet_blocks.checks import check_between, check_int
 from rsdet_blocks.conv_norm_act import ConvNormAct
+from rsdet_blocks.use_kernels import HasKernel
 
 
-class FCM(Block):
+class FCM(Block, HasKernel):
     """Let a semantic and a spatial branch gate each other.
 
         x₁, x₂ = split(x)                       x₁ has split_ratio of the channels
@@ -71,7 +72,12 @@ class FCM(Block):
         semantic, spatial = self.semantic(x1), self.spatial(x2)
         channel_weights = self.channel_gate(semantic).sigmoid()
         pixel_weights = self.pixel_gate(spatial).sigmoid()
-        y = torch.addcmul(semantic * pixel_weights, spatial, channel_weights)
+        if self.kernel_takes(x):
+            from rsdet_blocks import kernels
+
+            y = kernels.gated_sum(semantic, spatial, pixel_weights, channel_weights)
+        else:
+            y = torch.addcmul(semantic * pixel_weights, spatial, channel_weights)
         return self.match_layout(self.project(y), x)
 
 

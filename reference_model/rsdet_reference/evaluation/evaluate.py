@@ -113,9 +113,10 @@ def dataset_as_trained(
     return restore_split(data, card.split)
 
 
-def average_precisions(detector: Detector, data: Dataset, split: Split) -> dict[str, float | None]:
-    """COCO's six figures alone, for scoring during training."""
-    samples = data.require_split(split)
+def average_precisions(
+    detector: Detector, data: Dataset, samples: list[Sample]
+) -> dict[str, float | None]:
+    """COCO's six figures alone."""
     found = find_candidates(detector, data, samples)
     return coco_metrics(samples, found, len(data.class_names)).summary
 

@@ -1,8 +1,9 @@
 """A trained model with its class names and preprocessing."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,34 +16,45 @@ from rsdet_reference.devices import pick_device
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import ImageLike, Scene, open_scene
 from rsdet_reference.imagery.sizing import as_floats, pad_to_square, resize
+from rsdet_reference.inference.exported import ExportedModel, find_export
 from rsdet_reference.inference.scanning import scan
 from rsdet_reference.models import DetectionModel
+from rsdet_reference.models.base import Proposer
 from rsdet_reference.models.weights import ModelCard, load_model
-
-_Detect = Callable[[Tensor], list[Detections]]
 
 
 class Detector:
-    """Finds objects in images of any size. It holds a fused copy of the model."""
+    """Finds objects in images of any size. It holds a fused copy of a PyTorch model."""
 
     def __init__(
-        self, model: DetectionModel, card: ModelCard, options: DetectorOptions | None = None
+        self, model: Proposer, card: ModelCard, options: DetectorOptions | None = None
     ) -> None:
         self.options = options or DetectorOptions()
-        self.model = fuse(model)
-        self.card = card
-        self.size = self.options.size or card.size
-        self.device = next(model.parameters()).device
+        self.model, self.device = model, torch.device("cpu")
+        if isinstance(model, DetectionModel):
+            self.model, self.device = fuse(model), next(model.parameters()).device
+        self.card = card.resized(self.options.size or card.size)
 
     @classmethod
-    def load(cls, weights: str | os.PathLike[str], **options: object) -> "Detector":
-        """Load a model.safetensors, or the one in a run's folder.
+    def load(cls, weights: str | os.PathLike[str], **options: Any) -> "Detector":
+        """Load a model.safetensors or an exported file, or the one in a folder.
 
         `options` are the fields of `DetectorOptions`, such as `device="cpu"` or `queries=500`.
         """
-        given = DetectorOptions(**options)  # type: ignore[arg-type]
-        model, card = load_model(Path(weights), given.queries)
-        return cls(model.to(pick_device(given.device)), card, given)
+        given = DetectorOptions(**options)
+        if not (path := find_export(Path(weights))):
+            model, card = load_model(Path(weights), given.queries)
+            return cls(model.to(pick_device(given.device)), card, given)
+        exported = ExportedModel(path)
+        fixed = {"size": exported.card.size, "queries": exported.config.queries, "device": "cpu"}
+        for name, value in fixed.items():
+            if options.get(name) is not None and str(options[name]) != str(value):
+                raise InputError(f"{path} runs only with --{name} {value}; use the run's weights")
+        return cls(exported, exported.card, given)
+
+    @property
+    def size(self) -> int:
+        return self.card.size
 
     @property
     def class_names(self) -> list[str]:
@@ -58,12 +70,11 @@ class Detector:
         By default the threshold is 0.3 for a DETR and 0.25 for a YOLO. An image that is much
         larger than those of training is scanned in tiles.
         """
-        lowest = self.lowest_score(threshold)
-        return self._run(image, lambda batch: self.model.detect(batch, lowest))
+        return self._run(image, self.lowest_score(threshold))
 
     def candidates(self, image: ImageLike) -> Detections:
         """Like `predict`, with the unlikely objects that average precision needs."""
-        return self._run(image, self.model.candidates)
+        return self._run(image, None)
 
     def tile_for(self, height: int, width: int) -> int:
         """The side of the tiles for an image of this shape, or 0 if it is resized whole."""
@@ -72,35 +83,37 @@ class Detector:
         tiling = self.card.tiling
         if tiling is None or max(height, width) <= tiling.whole_up_to:
             return 0
-        return round(tiling.tile * self.size / self.card.size)  # objects keep their scale
+        return tiling.tile
 
-    def _run(self, image: ImageLike, detect: _Detect) -> Detections:
+    def _run(self, image: ImageLike, threshold: float | None) -> Detections:
         with open_scene(image) as scene:
-            found = self._run_on(scene, detect)
+            found = self._run_on(scene, threshold)
             boxes = clip_boxes(found.boxes, scene.width, scene.height)
         return _with_an_area(found._replace(boxes=boxes))
 
-    def _run_on(self, scene: Scene, detect: _Detect) -> Detections:
+    def _run_on(self, scene: Scene, threshold: float | None) -> Detections:
         bands = self.card.bands.for_scene(scene, self.options.bands)
         bands.check_values(scene)
         if not (tile := self.tile_for(scene.height, scene.width)):
-            return self._detect([bands.prepare(scene.read(scene.whole), scene.nodata)], detect)[0]
+            return self._detect([bands.prepare(scene.read(scene.whole), scene.nodata)], threshold)[
+                0
+            ]
 
         def detect_tiles(tiles: list[Tensor]) -> list[Detections]:
             images = [bands.prepare(pixels.numpy(), scene.nodata) for pixels in tiles]
-            return self._detect([pad_to_square(image, tile) for image in images], detect)
+            return self._detect([pad_to_square(image, tile) for image in images], threshold)
 
         batch = 8 if self.device.type == "cuda" else 1  # a CPU gains nothing from a batch
         return scan(scene, detect_tiles, tile, self.options.overlap, batch=batch)
 
     @torch.no_grad()
-    def _detect(self, images: Sequence[Tensor], detect: _Detect) -> list[Detections]:
+    def _detect(self, images: Sequence[Tensor], threshold: float | None) -> list[Detections]:
         """For images of one shape."""
         height, width = images[0].shape[1:]
         shape = self.model.input_shape(height, width, self.size)
         batch = torch.stack([resize(image, *shape) for image in images]).to(self.device)
         results = []
-        for boxes, scores, labels in detect(as_floats(batch)):
+        for boxes, scores, labels in self.model.detect(as_floats(batch), threshold):
             boxes = clip_boxes(rescale_boxes(boxes.cpu(), shape, (height, width)), width, height)
             found, nms = (
                 _with_an_area(Detections(boxes, scores.cpu(), labels.cpu())),

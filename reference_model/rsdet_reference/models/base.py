@@ -17,31 +17,43 @@ from rsdet_reference.config import Recipe
 STRIDE = 32
 
 
-class DetectionModel(Fusable, ABC):
-    """A detector of (B, in_channels, H, W) images in 0..1, of any size.
+class Proposer(ABC):
+    """What prediction needs, from a PyTorch model or from an exported one.
 
-    `model(images)` gives the raw predictions, and `model(images, targets)` the named losses,
-    already weighted. `config` is a frozen dataclass from which the model can be rebuilt;
-    its `queries` is the most detections that an image can have.
+    `config` is a frozen dataclass from which the model can be rebuilt; its `queries` is the most
+    detections that an image can have.
     """
 
     config: Any
-    backbone: nn.Module
-    layers_by_option: Mapping[str, Sequence[str]]  # the layers that each brings in or reshapes
     default_threshold = 0.3
-    padding_value = 0.0
 
     def input_shape(self, height: int, width: int, size: int) -> tuple[int, int]:
         """What an image should be resized to, for a model that was trained at `size`."""
         return size, size
 
     @abstractmethod
-    def detect(self, images: Tensor, threshold: float) -> list[Detections]:
-        """The objects that score at least `threshold`, best first, in the pixels of `images`."""
+    def propose(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, N, 4) boxes in the pixels of `images`, and (B, N, classes) scores."""
 
-    def candidates(self, images: Tensor) -> list[Detections]:
-        """Like `detect`, with the unlikely objects that average precision needs."""
-        return self.detect(images, 0)
+    @abstractmethod
+    def choose(self, boxes: Tensor, scores: Tensor, threshold: float | None) -> Detections:
+        """The objects among one image's proposals, best first."""
+
+    def detect(self, images: Tensor, threshold: float | None) -> list[Detections]:
+        """The objects that score at least `threshold`; for None, all that AP needs."""
+        return [self.choose(*image, threshold) for image in zip(*self.propose(images), strict=True)]
+
+
+class DetectionModel(Fusable, Proposer):
+    """A detector of (B, in_channels, H, W) images in 0..1, of any size.
+
+    `model(images)` gives the raw predictions, and `model(images, targets)` the named losses,
+    already weighted.
+    """
+
+    backbone: nn.Module
+    layers_by_option: Mapping[str, Sequence[str]]  # the layers that each brings in or reshapes
+    padding_value = 0.0
 
     def adapt_to(self, objects: Sequence[Objects]) -> None:
         """Suit the training images' objects, at their size in the input, before a new run."""

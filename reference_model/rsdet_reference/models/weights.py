@@ -52,6 +52,13 @@ class ModelCard:
     def as_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
 
+    def resized(self, size: int) -> "ModelCard":
+        """For another side of the input. Tiles grow with it, so that objects keep their scale."""
+        tiling = self.tiling
+        if tiling:
+            tiling = replace(tiling, tile=round(tiling.tile * size / self.size))
+        return replace(self, size=size, tiling=tiling)
+
     @property
     def training_tile(self) -> int:
         """The side of the tiles that the model was trained on, or 0 for whole images."""

@@ -143,7 +143,7 @@ class _Run:
         if not self.dataset.split("val"):
             return {}
         detector = Detector(self.trainer.average.model, self.card)
-        scores = average_precisions(detector, self.dataset, "val")
+        scores = average_precisions(detector, self.dataset, self.dataset.split("val"))
         return {
             f"val_{name}": score for name in ("AP", "AP50") if (score := scores[name]) is not None
         }

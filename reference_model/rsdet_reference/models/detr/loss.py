@@ -9,6 +9,7 @@ from torch import Tensor
 from rsdet_reference.models.detr.denoising import NoisyQueries
 from rsdet_reference.models.detr.geometry import Predictions, Target, iou_and_giou
 from rsdet_reference.models.detr.matcher import Match, match_one_to_one, match_several
+from rsdet_reference.models.ranks import shared_count
 
 L1_WEIGHT, GIOU_WEIGHT = 5, 2
 VARIFOCAL_ALPHA, VARIFOCAL_GAMMA = 0.75, 2
@@ -33,10 +34,9 @@ def detr_losses(
     objects = sum(len(target.labels) for target in targets)
 
     terms = [set_loss(layer, targets, noisy.matches) for layer in restored]
-    for predictions in (*ordinary, best_cells):
-        terms.append(
-            set_loss(predictions, targets, match_one_to_one(predictions, targets), objects)
-        )
+    matched = [*ordinary, best_cells]
+    for predictions, matches in zip(matched, match_one_to_one(matched, targets), strict=True):
+        terms.append(set_loss(predictions, targets, matches, objects))
     if every_cell is not None:
         matches = match_several(every_cell, targets, DENSE_CELLS_PER_OBJECT)
         terms.append(set_loss(every_cell, targets, matches))
@@ -69,4 +69,5 @@ def set_loss(
         "l1": L1_WEIGHT * (boxes - true_boxes).abs().sum(),
         "giou": GIOU_WEIGHT * (1 - giou).sum(),
     }
-    return {name: value / max(1, normaliser or len(queries)) for name, value in sums.items()}
+    count = shared_count(normaliser or len(queries), logits)
+    return {name: value / count for name, value in sums.items()}

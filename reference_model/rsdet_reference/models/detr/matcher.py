@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
@@ -22,13 +23,21 @@ class Match(NamedTuple):
 
 
 @torch.no_grad()
-def match_one_to_one(predictions: Predictions, targets: Sequence[Target]) -> list[Match]:
-    """The cheapest assignment of one prediction to each object (Hungarian matching)."""
-    matches = []
-    for logits, boxes, target in zip(*predictions, targets, strict=True):
-        pairs = linear_sum_assignment(_costs(logits, boxes, target).cpu().numpy())
-        matches.append(Match(*(torch.as_tensor(side, device=boxes.device) for side in pairs)))
-    return matches
+def match_one_to_one(layers: Sequence[Predictions], targets: Sequence[Target]) -> list[list[Match]]:
+    """For each layer and image, the cheapest assignment of one prediction to each object.
+
+    All costs go to the host in one copy, and all matches come back in one: each stalls a GPU.
+    """
+    logits, boxes = (torch.stack(parts, dim=1).flatten(1, 2) for parts in zip(*layers, strict=True))
+    costs = torch.cat(list(map(_costs, logits, boxes, targets)), dim=1).cpu()
+    pairs = [
+        np.stack(linear_sum_assignment(image.numpy()))
+        for layer in costs.chunk(len(layers))
+        for image in layer.split([len(target.labels) for target in targets], dim=1)
+    ]
+    sides = torch.from_numpy(np.concatenate(pairs, axis=1)).to(boxes.device)
+    matches = [Match(*part) for part in sides.split([pair.shape[1] for pair in pairs], dim=1)]
+    return [matches[start : start + len(targets)] for start in range(0, len(pairs), len(targets))]
 
 
 @torch.no_grad()

@@ -60,7 +60,8 @@ class RTDETR(DetectionModel):
     ) -> Predictions | dict[str, Tensor]:
         """Logits, and boxes as shares of the image; or, given the true objects, the losses."""
         padded = self.pad(images)
-        selection = self.selection(self.encoder(self.backbone(padded)), self.config.queries)
+        dense = self.dense_loss and objects is not None
+        selection = self.selection(self.encoder(self.backbone(padded)), self.config.queries, dense)
         if objects is not None:
             sides = _sides(padded)
             targets = [Target(from_corners(boxes / sides), labels) for boxes, labels in objects]
@@ -80,17 +81,17 @@ class RTDETR(DetectionModel):
             selection.memory,
             noisy.visibility(selection.queries.shape[1]),
         )
-        every_cell = selection.every_cell if self.dense_loss else None
-        return detr_losses(layers, selection.best_cells, every_cell, noisy, targets)
+        return detr_losses(layers, selection.best_cells, selection.every_cell, noisy, targets)
 
-    def detect(self, images: Tensor, threshold: float) -> list[Detections]:
+    def propose(self, images: Tensor) -> tuple[Tensor, Tensor]:
         logits, boxes = self(images)
+        return to_corners(boxes) * _sides(images), logits.float().sigmoid()
+
+    def choose(self, boxes: Tensor, scores: Tensor, threshold: float | None) -> Detections:
         # The best pairs of query and class; one-to-one training leaves no need for NMS.
-        scores, pairs = logits.float().sigmoid().flatten(1).topk(logits.shape[1])
-        queries, labels = pairs // logits.shape[2], pairs % logits.shape[2]
-        boxes = to_corners(boxes.take_along_dim(queries[..., None], 1)) * _sides(images)
-        found = map(Detections, boxes, scores, labels)
-        return [image.select(image.scores >= threshold) for image in found]
+        best, pairs = scores.flatten().topk(len(scores))
+        found = Detections(boxes[pairs // scores.shape[1]], best, pairs % scores.shape[1])
+        return found.select(best >= (threshold or 0))
 
     def follow(self, recipe: Recipe) -> None:
         self.dense_loss = recipe.dense_loss
@@ -101,4 +102,6 @@ class RTDETR(DetectionModel):
 
 def _sides(images: Tensor) -> Tensor:
     height, width = images.shape[-2:]
-    return torch.tensor([width, height, width, height], dtype=torch.float32, device=images.device)
+    # Made on the device, since a CUDA graph can't capture a copy from the host.
+    is_height = torch.arange(4, device=images.device) % 2
+    return (width + is_height * (height - width)).float()

@@ -22,7 +22,7 @@ class Memory(NamedTuple):
 
 class Selection(NamedTuple):
     memory: Memory
-    every_cell: Predictions
+    every_cell: Predictions | None  # only for the dense loss
     best_cells: Predictions
     queries: Tensor  # the best cells' features, detached
 
@@ -35,7 +35,7 @@ class QuerySelection(nn.Module):
         self.class_head = class_head(width, num_classes)
         self.box_head = box_head(width)
 
-    def forward(self, maps: Sequence[Tensor], count: int) -> Selection:
+    def forward(self, maps: Sequence[Tensor], count: int, dense: bool = False) -> Selection:
         maps = [project(m) for project, m in zip(self.inputs, maps, strict=True)]
         tokens = torch.cat([rearrange(m, "b c h w -> b (h w) c") for m in maps], dim=1)
         memory = Memory(tokens, [(m.shape[2], m.shape[3]) for m in maps])
@@ -45,12 +45,21 @@ class QuerySelection(nn.Module):
         inside = ((anchors > 0.01) & (anchors < 0.99)).all(dim=-1, keepdim=True)
         features = self.embed(tokens * inside)
         logits = self.class_head(features)
-        boxes = (anchors.logit() + self.box_head(features)).sigmoid().where(inside, 1)
 
-        best = logits.amax(dim=-1).topk(min(count, tokens.shape[1])).indices[..., None]
-        best_cells = Predictions(logits.take_along_dim(best, 1), boxes.take_along_dim(best, 1))
-        queries = features.take_along_dim(best, 1).detach()
-        return Selection(memory, Predictions(logits, boxes), best_cells, queries)
+        def boxes_of(features: Tensor, anchors: Tensor, inside: Tensor) -> Tensor:
+            return (anchors.logit() + self.box_head(features)).sigmoid().where(inside, 1)
+
+        best = logits.amax(dim=-1).topk(min(count, len(anchors))).indices
+        queries = _rows(features, best)
+        best_cells = Predictions(
+            _rows(logits, best), boxes_of(queries, anchors[best], inside[best])
+        )
+        every_cell = Predictions(logits, boxes_of(features, anchors, inside)) if dense else None
+        return Selection(memory, every_cell, best_cells, queries.detach())
+
+
+def _rows(x: Tensor, which: Tensor) -> Tensor:
+    return x.gather(1, which[..., None].expand(-1, -1, x.shape[2]))
 
 
 def cell_anchors(memory: Memory) -> Tensor:

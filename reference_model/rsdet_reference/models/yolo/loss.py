@@ -8,6 +8,7 @@ from torch import Tensor
 from torchvision.ops import complete_box_iou_loss
 
 from rsdet_reference.boxes import Objects
+from rsdet_reference.models.ranks import shared_count
 from rsdet_reference.models.yolo.assignment import assign
 from rsdet_reference.models.yolo.head import decode_boxes
 
@@ -59,4 +60,4 @@ def _level_losses(
 
 def _mean(values: Tensor) -> Tensor:
     """0 for no values, and still part of the graph."""
-    return values.sum() / max(1, values.numel())
+    return values.sum() / shared_count(values.numel(), values)

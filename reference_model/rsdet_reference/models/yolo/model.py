@@ -62,17 +62,12 @@ class YOLO(DetectionModel):
     def input_shape(self, height: int, width: int, size: int) -> tuple[int, int]:
         return fitted_shape(height, width, size)  # `pad` completes the letterbox
 
-    def detect(self, images: Tensor, threshold: float) -> list[Detections]:
-        return self._suppressed(images, threshold, iou=0.45)
+    def propose(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        return self(images)
 
-    def candidates(self, images: Tensor) -> list[Detections]:
-        return self._suppressed(images, threshold=0.001, iou=0.6)
-
-    def _suppressed(self, images: Tensor, threshold: float, iou: float) -> list[Detections]:
-        return [
-            suppress(boxes, scores, threshold, iou, self.config.queries)
-            for boxes, scores in zip(*self(images), strict=True)
-        ]
+    def choose(self, boxes: Tensor, scores: Tensor, threshold: float | None) -> Detections:
+        lowest, iou = (0.001, 0.6) if threshold is None else (threshold, 0.45)
+        return suppress(boxes, scores, lowest, iou, self.config.queries)
 
     def adapt_to(self, objects: Sequence[Objects]) -> None:
         super().adapt_to(objects)

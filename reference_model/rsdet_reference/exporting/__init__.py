@@ -1,0 +1,5 @@
+"""Writing a trained model for ONNX Runtime or OpenVINO."""
+
+from rsdet_reference.exporting.export import export
+
+__all__ = ["export"]

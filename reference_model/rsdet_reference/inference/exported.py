@@ -1,0 +1,104 @@
+"""Running an exported file in place of a PyTorch model."""
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rsdet_reference.boxes import Detections
+from rsdet_reference.errors import InputError
+from rsdet_reference.models.base import Proposer
+from rsdet_reference.models.weights import METADATA_KEY, WEIGHTS_NAME, ModelCard
+
+SUFFIXES = {"onnx": ".onnx", "openvino": ".xml"}
+
+_Run = Callable[[np.ndarray], Sequence[np.ndarray]]
+
+
+def find_export(path: Path) -> Path | None:
+    """The path itself if it names an exported file, or the one in a folder without weights."""
+    if not path.is_dir():
+        return path if path.suffix.lower() in SUFFIXES.values() else None
+    files = [path / f"model{suffix}" for suffix in SUFFIXES.values()]
+    found = next((file for file in files if file.exists()), None)
+    return None if (path / WEIGHTS_NAME).exists() else found
+
+
+def import_runtime(name: str) -> Any:
+    # OpenVINO and NNCF report their use to their maker, unless they find this package missing.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"this needs the 'export' extra ({error.name} is missing): "
+            'run pip install ".[export]" in a clone of rsdet-blocks'
+        ) from error
+
+
+class ExportedModel(Proposer):
+    """The network runs on the CPU, in the file's runtime. All around it is the model's own."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise InputError(f"{path} does not exist; give a file that rsdet export wrote")
+        try:
+            self._run, card = (_onnx if path.suffix.lower() == ".onnx" else _openvino)(path)
+        except InputError:
+            raise
+        except Exception as error:  # the runtimes' errors have no common base
+            cause = " ".join(str(error).split())[-200:]
+            raise InputError(f"{path} is damaged, or not from rsdet export: {cause}") from error
+        self.card = ModelCard.from_json(card, path)
+        with torch.device("meta"):
+            self._model = self.card.build()
+        self.config, self.default_threshold = self._model.config, self._model.default_threshold
+
+    def input_shape(self, height: int, width: int, size: int) -> tuple[int, int]:
+        return self._model.input_shape(height, width, size)
+
+    def propose(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        boxes, scores = self._run(images.contiguous().numpy())
+        return torch.from_numpy(boxes), torch.from_numpy(scores)
+
+    def choose(self, boxes: Tensor, scores: Tensor, threshold: float | None) -> Detections:
+        return self._model.choose(boxes, scores, threshold)
+
+
+def _onnx(path: Path) -> tuple[_Run, str]:
+    runtime = import_runtime("onnxruntime")
+    runtime.disable_telemetry_events()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Spinning threads would take the cores from the resizing and decoding between two calls.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = runtime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    card = session.get_modelmeta().custom_metadata_map[METADATA_KEY]
+    return lambda images: session.run(None, {"images": images}), card
+
+
+def _openvino(path: Path) -> tuple[_Run, str]:
+    model = import_runtime("openvino").Core().read_model(path)
+    card = model.get_rt_info(METADATA_KEY).astype(str)
+    compiled = compile_openvino(model)
+
+    def run(images: np.ndarray) -> list[np.ndarray]:
+        results = [compiled(image[None]).to_tuple() for image in images]
+        return [np.concatenate(parts) for parts in zip(*results, strict=True)]
+
+    return run, card
+
+
+def compile_openvino(model: Any, batch: int = 1) -> Any:
+    """For one batch size, which is faster than for any."""
+    shape = model.input().get_partial_shape()
+    shape[0] = batch
+    model.reshape(shape)
+    # A newer CPU would otherwise compute in bf16, and give other boxes than were checked.
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    return import_runtime("openvino").Core().compile_model(model, "CPU", settings)
