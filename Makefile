@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu
 
 demo: .venv/reference.installed
 	$(BIN)/rsdet demo
@@ -14,6 +14,9 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu:
+	$(PYTHON) benchmarks/gpu.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

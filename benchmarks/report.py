@@ -4,6 +4,7 @@ import json
 import platform
 import re
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,8 @@ def save_report(path: Path, results: dict[str, Any], device: torch.device, *pack
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
         "system": f"{platform.system()} {platform.machine()}",
     }
-    versions = {
-        "python": platform.python_version(),
-        **{n: version(n) for n in ("torch", *packages)},
-    }
+    present = [name for name in ("torch", *packages) if find_spec(name)]
+    versions = {"python": platform.python_version(), **{name: version(name) for name in present}}
     report = {"format_version": FORMAT_VERSION, "hardware": hardware, "versions": versions}
     text = json.dumps(report | results, indent=1)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -28,6 +28,7 @@ def race(
     for key, values in samples.items():
         low, median, high = quantiles(values, n=4, method="inclusive")
         timings[key] = {"median_ms": round(median, 4), "iqr_ms": round(high - low, 4)}
+        timings[key]["least_ms"] = round(min(values), 4)
         if cuda:
             timings[key]["peak_mib"] = round(_peak_bytes(calls[key]) / 2**20, 1)
     return timings

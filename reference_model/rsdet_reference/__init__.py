@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rsdet_reference.ablation import ablate
     from rsdet_reference.boxes import Detections
     from rsdet_reference.data import download, read_dataset
     from rsdet_reference.data.check import check_dataset
@@ -12,13 +13,15 @@ if TYPE_CHECKING:
     from rsdet_reference.evaluation import evaluate
     from rsdet_reference.exporting import export
     from rsdet_reference.inference import Detector, predict_files, scan
-    from rsdet_reference.models import build_model, model_info
+    from rsdet_reference.models import build_model
+    from rsdet_reference.models.info import model_info
     from rsdet_reference.training import train
 
 __all__ = [
     "Detections",
     "Detector",
     "InputError",
+    "ablate",
     "build_model",
     "check_dataset",
     "download",
@@ -36,12 +39,13 @@ _HOMES = {
     "Detections": "boxes",
     "Detector": "inference",
     "InputError": "errors",
+    "ablate": "ablation",
     "build_model": "models",
     "check_dataset": "data.check",
     "download": "data",
     "evaluate": "evaluation",
     "export": "exporting",
-    "model_info": "models",
+    "model_info": "models.info",
     "predict_files": "inference",
     "read_dataset": "data",
     "run_demo": "demo",

@@ -10,7 +10,14 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, CycloptsError, Parameter
 
 import rsdet_reference as api
-from rsdet_reference.config import DetectorOptions, Format, ModelOptions, Precision, TrainOptions
+from rsdet_reference.config import (
+    AblationOptions,
+    DetectorOptions,
+    Format,
+    MachineOptions,
+    ModelOptions,
+    TrainOptions,
+)
 from rsdet_reference.console import say
 from rsdet_reference.errors import InputError, TrainingError
 from rsdet_reference.tables import print_check, print_evaluation, print_export, print_info
@@ -26,6 +33,8 @@ app = App(
 Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 Model = Annotated[ModelOptions | None, Parameter(name="*", group="Model")]
 Loading = Annotated[DetectorOptions | None, Parameter(name="*")]
+Machine = Annotated[MachineOptions | None, Parameter(name="*", group="Machine")]
+Study = Annotated[AblationOptions | None, Parameter(name="*", group="Ablation")]
 Training = Annotated[TrainOptions | None, Parameter(name="*", group="Training")]
 
 
@@ -66,7 +75,7 @@ def info(
     Parameters
     ----------
     model
-        orsso-detr, orsso-detr-nano, rtdetr-r18, i-yolo-v5 or yolov5s.
+        orsso-detr, orsso-detr-small, orsso-detr-nano, rtdetr-r18, i-yolo-v5 or yolov5s.
     classes
         The number of classes.
     size
@@ -140,12 +149,10 @@ def train(
     out: Path | None = None,
     training: Training = None,
     options: Model = None,
+    machine: Machine = None,
     resume: Flag = False,
     overwrite: Flag = False,
     stop_after: int | None = None,
-    device: str | None = None,
-    precision: Precision | None = None,
-    workers: int | None = None,
 ) -> None:
     """Train a detector, and write OUT/model.safetensors.
 
@@ -161,24 +168,10 @@ def train(
         Replace the run in OUT.
     stop_after
         Stop after this many more epochs, to resume later.
-    device
-        cpu, cuda or cuda:N; by default a GPU if there is one.
-    precision
-        By default mixed on a GPU, and 32-true on the CPU.
-    workers
-        Processes that load images; by default up to 8 on a GPU, and none on the CPU.
     """
+    choices = _given(training) | _given(options) | _given(machine)
     weights = api.train(
-        data,
-        out,
-        resume=resume,
-        overwrite=overwrite,
-        stop_after=stop_after,
-        device=device,
-        precision=precision,
-        workers=workers,
-        **_given(training),
-        **_given(options),
+        data, out, resume=resume, overwrite=overwrite, stop_after=stop_after, **choices
     )
     say(f"The weights are in {weights}")
 
@@ -300,6 +293,42 @@ def export(
     (_print_json if json else print_export)(report)
 
 
+@app.command
+def ablate(
+    data: Path,
+    *,
+    out: Path = Path("runs/ablation"),
+    study: Study = None,
+    training: Training = None,
+    options: Model = None,
+    machine: Machine = None,
+    json: Flag = False,
+) -> int:
+    """Train combinations of switches over several seeds, and compare them in one table.
+
+    Parameters
+    ----------
+    data
+        A dataset's folder, its COCO JSON file or data.yaml, or one labelled image.
+    out
+        The ablation's folder. The same command goes on where it stopped.
+    json
+        Print ablation.json in place of the table.
+    """
+    choices = _given(study) | _given(training) | _given(options) | _given(machine)
+    report = api.ablate(data, out, **choices)
+    if json:
+        _print_json(report)
+    else:
+        print((out / "ablation.md").read_text("utf-8"), end="")
+    missing = [run for run in report["runs"] if "AP" not in run]
+    failed = sum("error" in run for run in missing)
+    if missing:
+        say(f"{len(missing)} runs are not done, of which {failed} failed; repeat the command.")
+    say(f"The table and its plot are in {out}")
+    return 1 if failed else 0
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run a command, and return its exit status."""
     try:
@@ -314,7 +343,7 @@ def run(arguments: Sequence[str]) -> int:
         return 1
 
 
-def _given(options: DetectorOptions | ModelOptions | TrainOptions | None) -> dict[str, Any]:
+def _given(options: Any) -> dict[str, Any]:
     values = asdict(options) if options else {}
     return {name: value for name, value in values.items() if value is not None}
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 from rsdet_reference.errors import InputError, require_at_least
 
+Options = TypeVar("Options")
 Format = Literal["nwpu", "rsod", "voc", "dior", "coco", "yolo", "dota", "visdrone"]
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 
@@ -14,7 +15,7 @@ Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 class Recipe:
     """How a model is trained. Each family of models brings a default one and its paper's."""
 
-    epochs: int
+    epochs: int | None  # None leaves the length to `minutes`
     size: int
     batch: int
     lr: float
@@ -23,20 +24,24 @@ class Recipe:
     clip_norm: float
     warmup_share: float  # of all steps
     decay_share: float  # the last share of all steps, over which the rate falls
-    augmentation: Literal["aerial", "mosaic", "rtdetr"]
+    augmentation: Literal["aerial", "collage", "mosaic", "rtdetr"]
     decay_shape: Literal["cosine", "linear"] = "linear"
     final_lr_ratio: float = 0  # where the fall ends, as a share of `lr`
     size_jitter: float = 0  # each batch has its own size, within this share of `size`
     ema: tuple[float, int] | None = None  # decay and ramp steps; None scales both to the run
     dense_loss: bool = False
     seed: int = 0
+    minutes: float | None = None
+    muon_ratio: float = 0  # Muon's rate for matrices outside the backbone, as a share of `lr`
+    freeze_early: bool = False  # a pretrained backbone's layers up to stride 4
 
     def __post_init__(self) -> None:
         require_at_least(1, epochs=self.epochs, batch=self.batch)
         require_at_least(64, size=self.size)
         require_at_least(0, seed=self.seed)
-        if not 0 < self.lr < float("inf"):
-            raise InputError(f"lr must be a positive number, got {self.lr}")
+        for name, value in {"lr": self.lr, "minutes": self.minutes}.items():
+            if value is not None and not 0 < value < float("inf"):
+                raise InputError(f"{name} must be a positive number, got {value}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +66,8 @@ class ModelOptions:
         Bottlenecks in each C3K2: 1 fits the paper's counts, 2 its text.
     factorized
         Let the downsampling experts share their spatial part, as the paper's counts need.
+    overlap_hint
+        Tell each query how much a better one overlaps it, which short runs need. Not the paper's.
     res2
         Use Res2Units in the YOLO backbone.
     dense
@@ -79,6 +86,7 @@ class ModelOptions:
     refine: bool | None = None
     c3k2_blocks: int | None = None
     factorized: bool | None = None
+    overlap_hint: bool | None = None
     res2: bool | None = None
     dense: bool | None = None
     p2: bool | None = None
@@ -92,17 +100,19 @@ class TrainOptions:
     Parameters
     ----------
     model
-        orsso-detr (the default), orsso-detr-nano, rtdetr-r18, i-yolo-v5 or yolov5s.
+        orsso-detr (the default), orsso-detr-small, orsso-detr-nano, rtdetr-r18, i-yolo-v5 or yolov5s.
     init
         Starting weights: coco, none, a local file, or a timm model such as resnet18.a1_in1k.
     recipe
         default, which suits short runs, or paper.
     epochs
         Passes over the training images.
+    minutes
+        Fit the whole schedule into this time, in place of a number of epochs.
     size
         The side, in pixels, of the square that images are fitted to.
     batch
-        Images in a step.
+        Images in a step, on all devices together.
     lr
         The highest learning rate.
     seed
@@ -123,6 +133,7 @@ class TrainOptions:
     init: str | None = None
     recipe: Literal["default", "paper"] | None = None
     epochs: int | None = None
+    minutes: float | None = None
     size: int | None = None
     batch: int | None = None
     lr: float | None = None
@@ -132,6 +143,63 @@ class TrainOptions:
     format: Format | None = None
     tile: int | None = None
     bands: Sequence[int] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MachineOptions:
+    """Where training runs, and for how long at a time. These may change when a run is resumed.
+
+    Parameters
+    ----------
+    device
+        cpu, cuda or cuda:N; by default a GPU if there is one.
+    devices
+        How many GPUs, or CPU processes, to train on.
+    precision
+        By default mixed on a GPU, and 32-true on the CPU.
+    workers
+        Processes that load images; by default up to 8 for each GPU, and none on the CPU.
+    stop_after_minutes
+        Stop after the last epoch that fits into this time, to go on later.
+    tensorboard
+        Also log each epoch for TensorBoard.
+    """
+
+    device: str | None = None
+    devices: int = 1
+    precision: Precision | None = None
+    workers: int | None = None
+    stop_after_minutes: float | None = None
+    tensorboard: bool = False
+
+    def __post_init__(self) -> None:
+        require_at_least(1, devices=self.devices)
+        require_at_least(0, workers=self.workers, stop_after_minutes=self.stop_after_minutes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AblationOptions:
+    """What an ablation compares.
+
+    Parameters
+    ----------
+    preset
+        ORSSO-DETR's 16 rows, its baseline and full model (the default), or I-YOLO-V5's 8 variants.
+    switches
+        In place of a preset, every combination of these, such as fcm dyt.
+    seeds
+        How many seeds, counting up from --seed; by default 3, and 5 for table9.
+    split
+        The images to score; by default test, or val where there is no test split.
+    """
+
+    preset: Literal["table8", "table9", "i-yolo-v5"] | None = None
+    switches: Sequence[str] | None = None
+    seeds: int | None = None
+    split: Literal["val", "test"] | None = None
+
+    def __post_init__(self) -> None:
+        require_at_least(1, seeds=self.seeds)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,3 +238,8 @@ class DetectorOptions:
         require_at_least(0, overlap=self.overlap)
         if self.nms is not None and not 0 < self.nms < 1:
             raise InputError(f"nms must be an IoU between 0 and 1, got {self.nms}")
+
+
+def take_options(options: dict[str, Any], kind: type[Options]) -> Options:
+    """Move the entries that belong to one of these classes into an instance of it."""
+    return kind(**{name: options.pop(name) for name in kind.__annotations__ if name in options})

@@ -1,5 +1,6 @@
 """Writing files without endangering the ones already there."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,11 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, document: object, indent: int | None = None) -> None:
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(document, indent=indent))
 
 
 def new_folder(path: Path) -> Path:

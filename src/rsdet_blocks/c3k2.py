@@ -53,10 +53,12 @@ class C3K2(Block):
 
     def forward(self, x: Tensor) -> Tensor:
         self.check_input(x)
-        halves = self.expand(x)
+        return self.match_layout(self.after_expanding(self.expand(x)), x)
+
+    def after_expanding(self, halves: Tensor) -> Tensor:
         maps = [halves]
         y = halves.chunk(2, dim=1)[1]
         for bottleneck in self.bottlenecks:
             y = y + bottleneck(y)
             maps.append(y)
-        return self.match_layout(self.merge(torch.cat(maps, dim=1)), x)
+        return self.merge(torch.cat(maps, dim=1))

@@ -1,6 +1,7 @@
 """Conditionally parameterised convolution, as used by ORSSO-DETR (section 3.2.4, equation 8)."""
 
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from rsdet_blocks.block import Block, Device, Placement, is_channels_last
 from rsdet_blocks.checks import check_divides, check_int, check_odd
+from rsdet_blocks.convolve import convolve
 
 
 class CondConv2d(Block):
@@ -73,14 +75,7 @@ class CondConv2d(Block):
     def forward(self, x: Tensor) -> Tensor:
         self.check_input(x)
         routing = self.router(x.mean(dim=(2, 3))).sigmoid()
-        if self._is_pointwise:
-            y = self._multiply_patches(x, routing)
-        elif torch.onnx.is_in_onnx_export():
-            y = self._mix_outputs(x, routing)
-        elif torch.compiler.is_compiling() or torch.jit.is_tracing() or x.shape[0] == 0:
-            y = self._multiply_patches(x, routing)
-        else:
-            y = self._convolve_each_image(x, routing)
+        y = self._fastest_form(x)(x, routing)
         if self.bias is not None:
             y = y + self.bias.to(y.dtype)[:, None, None]
         return self.match_layout(y, x)
@@ -89,26 +84,42 @@ class CondConv2d(Block):
     def _is_pointwise(self) -> bool:
         return (self.kernel_size, self.stride, self.padding) == (1, 1, 0)
 
-    def _convolve_each_image(self, x: Tensor, routing: Tensor) -> Tensor:
-        """The fastest form, but a traced graph would keep the batch size as a constant."""
+    def _fastest_form(self, x: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+        """All forms give the same result."""
+        if self._is_pointwise:
+            return self._patches
+        if torch.onnx.is_in_onnx_export():
+            return self._mixed_outputs
+        # In a graph, the last two would keep the batch size as a constant.
+        if torch.compiler.is_compiling() or torch.jit.is_tracing() or x.shape[0] == 0:
+            return self._patches
+        return self._each_image if x.is_cpu or len(x) == 1 else self._as_groups
+
+    def _each_image(self, x: Tensor, routing: Tensor) -> Tensor:
+        """One call an image, which keeps the layout. For devices on which a call costs little."""
+        pairs = zip(x.split(1), self._kernels(routing).split(self.out_channels), strict=True)
+        results = [self._convolve(image, kernel) for image, kernel in pairs]
+        return torch.cat(results) if len(results) > 1 else results[0]
+
+    def _as_groups(self, x: Tensor, routing: Tensor) -> Tensor:
+        """One call, in which each image is a group of channels."""
+        groups = rearrange(x, "b c h w -> 1 (b c) h w")
+        y = self._convolve(groups, self._kernels(routing), images=len(x))
+        return rearrange(y, "1 (b o) h w -> b o h w", o=self.out_channels)
+
+    def _kernels(self, routing: Tensor) -> Tensor:
         # Mixing in the order of memory saves a copy of all the experts.
         order = "o i h w" if self.weight.is_contiguous() else "o h w i"
         experts = rearrange(self.weight, f"(k o) i h w -> k ({order})", k=self.num_experts)
-        size, outputs = self.kernel_size, self.out_channels
-        kernels = rearrange(
-            routing @ experts, f"b ({order}) -> (b o) i h w", o=outputs, h=size, w=size
-        )
-        if _calls_are_cheap(x):  # and one call an image keeps the layout
-            pairs = zip(x.split(1), kernels.split(outputs), strict=True)
-            return torch.cat([self._convolve(image, kernel) for image, kernel in pairs])
-        y = self._convolve(rearrange(x, "b c h w -> 1 (b c) h w"), kernels, images=len(x))
-        return rearrange(y, "1 (b o) h w -> b o h w", o=outputs)
+        sizes = {"o": self.out_channels, "h": self.kernel_size, "w": self.kernel_size}
+        return rearrange(routing @ experts, f"b ({order}) -> (b o) i h w", **sizes)
 
     def _convolve(self, x: Tensor, kernels: Tensor, images: int = 1) -> Tensor:
-        groups = images * self.groups
+        if (groups := images * self.groups) == self.dilation == 1:
+            return convolve(x, kernels, self.stride, self.padding)
         return F.conv2d(x, kernels, None, self.stride, self.padding, self.dilation, groups)
 
-    def _multiply_patches(self, x: Tensor, routing: Tensor) -> Tensor:
+    def _patches(self, x: Tensor, routing: Tensor) -> Tensor:
         """The same arithmetic as a batched matrix product, in which the batch size is free."""
         reach = self.dilation * (self.kernel_size - 1) + 1
         height = (x.shape[2] + 2 * self.padding - reach) // self.stride + 1
@@ -126,7 +137,7 @@ class CondConv2d(Block):
             y = kernels @ patches
         return y.reshape(x.shape[0], self.out_channels, height, width)
 
-    def _mix_outputs(self, x: Tensor, routing: Tensor) -> Tensor:
+    def _mixed_outputs(self, x: Tensor, routing: Tensor) -> Tensor:
         """Run every expert and mix the results: more work, but the kernels are constants."""
         kernels = rearrange(
             self.weight, "(k g o) i h w -> (g k o) i h w", k=self.num_experts, g=self.groups
@@ -141,7 +152,3 @@ class CondConv2d(Block):
             f"stride={self.stride}, padding={self.padding}, dilation={self.dilation}, "
             f"groups={self.groups}, bias={self.bias is not None}, num_experts={self.num_experts}"
         )
-
-
-def _calls_are_cheap(x: Tensor) -> bool:
-    return x.is_cpu

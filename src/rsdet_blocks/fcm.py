@@ -77,7 +77,7 @@ class FCM(Block, HasKernel):
 
             y = kernels.gated_sum(semantic, spatial, pixel_weights, channel_weights)
         else:
-            y = torch.addcmul(semantic * pixel_weights, spatial, channel_weights)
+            y = (semantic * pixel_weights).addcmul_(spatial, channel_weights)
         return self.match_layout(self.project(y), x)
 
 

@@ -47,3 +47,19 @@ def make_in_place(activation: nn.Module) -> None:
     """Let an activation overwrite its input, which must be a temporary."""
     if hasattr(activation, "inplace"):
         activation.inplace = True  # type: ignore[assignment]
+
+
+@torch.no_grad()
+def chain(first: nn.Conv2d, weight: Tensor, bias: Tensor | None) -> nn.Conv2d:
+    """One convolution for `first` followed by a linear map of its channels."""
+    assert first.bias is not None
+    dtype = torch.promote_types(weight.dtype, torch.float32)
+    matrix = weight.flatten(1).to(dtype)
+    shift = matrix @ first.bias.to(dtype) + (0 if bias is None else bias)
+    chained = copy.deepcopy(first)
+    chained.out_channels = len(matrix)
+    chained.weight = nn.Parameter(
+        torch.tensordot(matrix, first.weight.to(dtype), 1).to(weight.dtype)
+    )
+    chained.bias = nn.Parameter(shift.to(weight.dtype))
+    return chained

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +16,7 @@ from rsdet_blocks.cond_conv_downsample import CondConvDownsample
 from rsdet_blocks.conv_norm_act import ConvNormAct
 from rsdet_blocks.eucb import EUCB
 from rsdet_blocks.fcm import FCM
+from rsdet_blocks.folding import chain
 from rsdet_blocks.rep_fusion import RepFusion
 
 
@@ -31,6 +33,8 @@ class HybridEncoder(Fusable):
     >>> [tuple(y.shape[1:]) for y in neck(maps)]
     [(64, 25, 25), (64, 13, 13), (64, 7, 7)]
     """
+
+    expands_early = False  # `fuse` has moved the top-down fusions' first layers into their inputs
 
     def __init__(
         self,
@@ -96,7 +100,7 @@ class HybridEncoder(Fusable):
         for step, finer in enumerate(finer_maps[::-1]):
             laterals.append(self.laterals[step](x))
             trunk = x if self.refine else laterals[-1]
-            x = self.top_down[step](_beside(self.upsamples[step](trunk), finer))
+            x = self._merge_down(step, self.upsamples[step](trunk), finer)
             x = self.fcms[step](x)
 
         outputs = [x]
@@ -104,6 +108,33 @@ class HybridEncoder(Fusable):
             x = self.bottom_up[step](_beside(self.downsamples[step](x), lateral))
             outputs.append(x)
         return [self.match_layout(y, maps[0]) for y in outputs]
+
+    def _merge_down(self, step: int, upsampled: Tensor, finer: Tensor) -> Tensor:
+        fusion: Any = self.top_down[step]
+        if not self.expands_early:
+            return fusion(_beside(upsampled, finer))
+        return fusion.after_expanding(fusion.expand.act(_fitted(upsampled, finer) + finer))
+
+    def fuse_own_layers(self) -> None:
+        """A top-down C3K2 starts with a 1×1 on two maps that each come straight from a 1×1.
+
+        Multiplied out, the three become two, whose results are added.
+        """
+        triples: list[Any] = list(
+            zip(self.upsamples, self.inputs[-2::-1], self.top_down, strict=True)
+        )
+        if not all(
+            (type(up), type(fusion)) == (EUCB, C3K2)
+            and type(side.norm) is type(fusion.expand.norm) is nn.Identity
+            for up, side, fusion in triples
+        ):
+            return
+        for up, side, fusion in triples:
+            of_upsampled, of_finer = fusion.expand.conv.weight.chunk(2, dim=1)
+            up.pointwise = chain(up.pointwise, of_upsampled, None)
+            side.conv = chain(side.conv, of_finer, fusion.expand.conv.bias)
+            fusion.expand.conv = nn.Identity()
+        self.expands_early = True
 
     def _check_input(self, maps: Sequence[Tensor]) -> None:
         expected = f"HybridEncoder expects a list of {len(self.in_channels)} maps, finest first"
@@ -123,8 +154,12 @@ def _is_half(coarse: Tensor, fine: Tensor) -> bool:
 
 
 def _beside(resampled: Tensor, x: Tensor) -> Tensor:
-    """Concatenate two maps. Where a side of x was odd, the other gains or loses its last line."""
+    return torch.cat([_fitted(resampled, x), x], dim=1)
+
+
+def _fitted(resampled: Tensor, x: Tensor) -> Tensor:
+    """Where a side of x was odd, the resampled map gains or loses its last line."""
     rows, columns = x.shape[2] - resampled.shape[2], x.shape[3] - resampled.shape[3]
     if torch.jit.is_tracing() or rows or columns:
-        resampled = F.pad(resampled, (0, columns, 0, rows))
-    return torch.cat([resampled, x], dim=1)
+        return F.pad(resampled, (0, columns, 0, rows))
+    return resampled

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from rsdet_blocks import CondConv2d, CondConvDownsample, ConvNormAct, cond_conv, fuse
+from rsdet_blocks import CondConv2d, CondConvDownsample, ConvNormAct, fuse
 from tests.blocks.cases import CASES
 from tests.helpers import redraw
 
@@ -11,7 +11,7 @@ from tests.helpers import redraw
 @pytest.mark.parametrize("case", [c for c in CASES if "CondConv" in str(c)], ids=str)
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
 def test_the_form_for_gpus_equals_the_twin(case, layout, monkeypatch):
-    monkeypatch.setattr(cond_conv, "_calls_are_cheap", lambda _: False)
+    monkeypatch.setattr(CondConv2d, "_fastest_form", lambda self, _: self._as_groups)
     block = case.trained(dtype=torch.float64)
     x = case.input(batch=3, dtype=torch.float64).contiguous(memory_format=layout)
     assert_close(block(x), case.run_twin(block, x))

@@ -12,7 +12,6 @@ from rsdet_blocks import FCM, use_kernels
 triton = pytest.importorskip("triton")
 
 
-@pytest.mark.gpu
 def test_values_and_gradients():
     """On the GPU, or else in the interpreter, which must be chosen before Triton is imported."""
     interpret = {} if torch.cuda.is_available() else {"TRITON_INTERPRET": "1"}

@@ -1,6 +1,6 @@
 import pytest
 
-from rsdet_reference import train
+import rsdet_reference
 from tests.reference.datasets import TINY, write_coco, write_nwpu
 
 
@@ -17,4 +17,12 @@ def coco(tmp_path_factory):
 @pytest.fixture(scope="session")
 def weights(coco, tmp_path_factory):
     """A model that has barely been trained."""
-    return train(coco, tmp_path_factory.mktemp("run"), epochs=1, **TINY)
+    return rsdet_reference.train(coco, tmp_path_factory.mktemp("run"), epochs=1, **TINY)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """The weights of a model that finds the patches, and its dataset."""
+    data = write_coco(tmp_path_factory.mktemp("patches"), train=range(70), test=range(70, 77))
+    options = TINY | {"size": 96, "epochs": 8, "lr": 3e-3, "overlap_hint": True}
+    return rsdet_reference.train(data, data / "run", **options), data

@@ -1,5 +1,6 @@
 """Random changes to a training image. Each ends in a square image of the size asked for."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -18,20 +19,61 @@ Another = Callable[[], Example]  # gives a random training image
 def aerial(image: Tensor, objects: Objects, size: int, _: Another) -> Example:
     """A mild zoom and change of light, and one of the eight flips and quarter turns."""
     height, width = image.shape[1:]
-    zoom, x, y, light = torch.rand(4).tolist()
+    zoom, x, y = torch.rand(3).tolist()
     share = 0.75 + 0.35 * zoom
     crop_width, crop_height = max(1, round(width * share)), max(1, round(height * share))
     left, top = round(x * (width - crop_width)), round(y * (height - crop_height))
     image, objects = crop(image, objects, left, top, crop_width, crop_height)
-    image, (boxes, labels) = stretch(image, objects, size, size)
+    return _turned(image, objects, size, size, transpose=bool(torch.rand(()) < 0.5))
 
-    mirror, flip, transpose = torch.rand(3) < 0.5
-    if mirror:
-        image, boxes = image.flip(2), _mirrored(boxes, size)
-    if flip:
-        image, boxes = image.flip(1), _transposed(_mirrored(_transposed(boxes), size))
+
+def collage(image: Tensor, objects: Objects, size: int, another: Another) -> Example:
+    """Four pieces around objects of four images, each at about the scale of a whole image.
+
+    Aerial images are mostly empty, so this gives a step more objects and classes for its pixels.
+    """
+    shares = box_sizes(objects.boxes) / torch.tensor(image.shape[:0:-1])
+    if (shares > 0.5).any():  # no piece could show this object
+        return aerial(image, objects, size, another)
+    x, y = (size * (0.35 + 0.3 * torch.rand(2))).long().tolist()
+    canvas, placed = image.new_empty(len(image), size, size), []
+    examples = [(image, objects), another(), another(), another()]
+    for example, quarter in zip(examples, torch.randperm(4).tolist(), strict=True):
+        below, right = divmod(quarter, 2)
+        left, top = x * right, y * below
+        width, height = size - x if right else x, size - y if below else y
+        piece, (boxes, labels) = _piece(*example, height, width, size)
+        canvas[:, top : top + height, left : left + width] = piece
+        placed.append(Objects(boxes + torch.tensor([left, top, left, top]), labels))
+    return canvas, Objects(*(torch.cat(parts) for parts in zip(*placed, strict=True)))
+
+
+def _piece(image: Tensor, objects: Objects, height: int, width: int, size: int) -> Example:
+    zoom, transpose, *place = torch.rand(4).tolist()
+    shape = (height, width) if transpose < 0.5 else (width, height)  # before it is turned
+    whole = torch.tensor(image.shape[:0:-1])
+    sides = whole * torch.tensor(shape[::-1]) / size / math.exp(0.55 * (zoom - 0.5))
+    sides = sides.round().clamp(min=1).minimum(whole)
+    corner = (whole - sides) * torch.tensor(place)
+    if len(objects.labels):  # each of the image's classes is as likely to be the one shown
+        box = objects.boxes[(1 / objects.labels.bincount()[objects.labels]).multinomial(1)[0]]
+        corner = (
+            box[:2].lerp(box[2:] - sides, torch.tensor(place)).clamp(min=0).minimum(whole - sides)
+        )
+    image, objects = crop(image, objects, *corner.int().tolist(), *sides.int().tolist())
+    return _turned(image, objects, height, width, transpose >= 0.5)
+
+
+def _turned(image: Tensor, objects: Objects, height: int, width: int, transpose: bool) -> Example:
+    """One of the eight flips and quarter turns, in height × width and in another light."""
+    mirror, flip, light = torch.rand(3).tolist()
     if transpose:
-        image, boxes = image.transpose(1, 2), _transposed(boxes)
+        image, objects = image.transpose(1, 2), objects._replace(boxes=_transposed(objects.boxes))
+    image, (boxes, labels) = stretch(image, objects, height, width)
+    if mirror < 0.5:
+        image, boxes = image.flip(2), _mirrored(boxes, width)
+    if flip < 0.5:
+        image, boxes = image.flip(1), _transposed(_mirrored(_transposed(boxes), height))
     return _lit(image, 0.8 + 0.4 * light), Objects(boxes, labels)
 
 
@@ -92,6 +134,7 @@ def _random_tile(image: Tensor, objects: Objects, side: float, height: int, widt
 
 AUGMENTATIONS: dict[str, Callable[[Tensor, Objects, int, Another], Example]] = {
     "aerial": aerial,
+    "collage": collage,
     "mosaic": mosaic,
     "rtdetr": rtdetr,
 }

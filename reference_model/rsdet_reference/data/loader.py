@@ -43,9 +43,13 @@ class Batches:
         workers: int,
         bands: Bands = RGB,
         tile: int = 0,
+        share: tuple[int, int] = (0, 1),
     ) -> None:
-        self._plan = _Plan([tiles_in_an_epoch(s, tile) if tile else 1 for s in samples], recipe)
-        sources = Sources(samples, bands, tile, _DECODED_BYTES // max(1, workers))
+        """`share` is this process's rank, and the number of processes that split each batch."""
+        self._plan = _Plan(
+            [tiles_in_an_epoch(s, tile) if tile else 1 for s in samples], recipe, *share
+        )
+        sources = Sources(samples, bands, tile, _DECODED_BYTES // max(1, workers) // share[1])
         self._loader = DataLoader(
             _Examples(sources, recipe),
             sampler=self._plan,
@@ -69,9 +73,10 @@ class Batches:
 class _Plan:
     """Which images go together, and how each is to be augmented."""
 
-    def __init__(self, draws: list[int], recipe: Recipe) -> None:
+    def __init__(self, draws: list[int], recipe: Recipe, rank: int, ranks: int) -> None:
         """`draws` says how often an epoch draws from each image."""
         self.draws, self.recipe, self.epoch = draws, recipe, 0
+        self.rank, self.ranks = rank, ranks
 
     def __len__(self) -> int:
         return -(-sum(self.draws) // self.recipe.batch)
@@ -86,17 +91,21 @@ class _Plan:
                 i for i in images[start : start + _SCENES_AT_ONCE] for _ in range(self.draws[i])
             ]
             order += random.permutation(near).tolist()
+        order += (order * self.ranks)[: -len(order) % self.ranks]  # no process may get nothing
         for start in range(0, len(order), batch):
             size = self.recipe.size
             if jitter := self.recipe.size_jitter:
                 size = 32 * round(size * random.uniform(1 - jitter, 1 + jitter) / 32)
-            chosen = enumerate(order[start : start + batch], start)
+            chosen = list(enumerate(order[start : start + batch], start))[self.rank :: self.ranks]
             yield [Draw(i, seed_from(seed, self.epoch, place), size) for place, i in chosen]
 
 
 class _Examples(torch.utils.data.Dataset[Batch | InputError]):
     def __init__(self, sources: Sources, recipe: Recipe) -> None:
         self.sources, self.augment = sources, AUGMENTATIONS[recipe.augmentation]
+        self.chances = np.linspace(0, 1, len(sources) + 1)[1:]  # cumulative
+        if recipe.augmentation == "collage":
+            self.chances = sources.favouring_rare_classes()
 
     def __getitem__(self, draws: list[Draw]) -> Batch | InputError:
         try:
@@ -108,8 +117,8 @@ class _Examples(torch.utils.data.Dataset[Batch | InputError]):
     def _example(self, draw: Draw) -> Example:
         def another() -> Example:
             # A further scene would have to be decoded for one tile.
-            index = draw.sample if self.sources.tile else torch.randint(len(self.sources), ())
-            return self.sources.load(int(index))
+            index = int(np.searchsorted(self.chances[:-1], torch.rand(()).item()))
+            return self.sources.load(draw.sample if self.sources.tile else index)
 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(draw.seed)

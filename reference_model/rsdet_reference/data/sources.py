@@ -41,6 +41,13 @@ class Sources:
     def __len__(self) -> int:
         return len(self._sources)
 
+    def favouring_rare_classes(self) -> np.ndarray:
+        """Each image's chance, by the square root of the rarity of its rarest class. Cumulative."""
+        classes = [np.unique(source.labels) for source in self._sources]
+        images = np.bincount(np.concatenate(classes), minlength=1).clip(min=1)
+        chances = np.array([images[own].min(initial=len(self)) for own in classes]) ** -0.5
+        return np.cumsum(chances / chances.sum())
+
     def load(self, index: int) -> tuple[Tensor, Objects]:
         source = self._sources[index]
         objects = Objects(torch.from_numpy(source.boxes), torch.from_numpy(source.labels))

@@ -86,7 +86,7 @@ def evaluate(
         detector = Detector.load(detector)
     if not isinstance(data, Dataset):
         data = dataset_as_trained(data, detector.card, format)
-    split = split or _default_split(data)
+    split = split or default_split(data)
     samples, classes = data.require_split(split), len(data.class_names)
 
     whole = [sample for sample in samples if not detector.tile_for(*sample.shape)]
@@ -146,7 +146,7 @@ def _images_per_second(detector: Detector, samples: Sequence[Sample], threshold:
     return 1 / median(seconds)
 
 
-def _default_split(data: Dataset) -> Split:
+def default_split(data: Dataset) -> Split:
     if data.split("test"):
         return "test"
     if data.split("val"):

@@ -53,18 +53,18 @@ def write_graph(
 ) -> None:
     """Write an ONNX graph in the format that `path` names; given images to calibrate on, in int8."""
     if path.suffix.lower() == ".onnx":
-        graph = _quantized(graph, calibration) if calibration else graph
+        graph = quantized(graph, calibration) if calibration else graph
         graph.metadata_props.add(key=METADATA_KEY, value=card.as_json())
         path.write_bytes(graph.SerializeToString())
     else:
         openvino = import_runtime("openvino")
         graph = openvino.Core().read_model(graph.SerializeToString())
-        graph = _quantized(graph, calibration) if calibration else graph
+        graph = quantized(graph, calibration) if calibration else graph
         graph.set_rt_info(card.as_json(), METADATA_KEY)
         openvino.save_model(graph, path, compress_to_fp16=False)
 
 
-def _quantized(graph: Any, images: Sequence[Tensor]) -> Any:
+def quantized(graph: Any, images: Sequence[Tensor]) -> Any:
     """Convolutions hold nearly all the work. The transformer and the boxes stay in fp32."""
     with redirect_stdout(StringIO()):  # standard output is for results
         nncf = import_runtime("nncf")

@@ -71,15 +71,19 @@ class ExportedModel(Proposer):
 
 
 def _onnx(path: Path) -> tuple[_Run, str]:
+    session = onnx_session(str(path))
+    card = session.get_modelmeta().custom_metadata_map[METADATA_KEY]
+    return lambda images: session.run(None, {"images": images}), card
+
+
+def onnx_session(graph: str | bytes) -> Any:
     runtime = import_runtime("onnxruntime")
     runtime.disable_telemetry_events()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     # Spinning threads would take the cores from the resizing and decoding between two calls.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = runtime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
-    card = session.get_modelmeta().custom_metadata_map[METADATA_KEY]
-    return lambda images: session.run(None, {"images": images}), card
+    return runtime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
 def _openvino(path: Path) -> tuple[_Run, str]:
@@ -94,11 +98,14 @@ def _openvino(path: Path) -> tuple[_Run, str]:
     return run, card
 
 
-def compile_openvino(model: Any, batch: int = 1) -> Any:
-    """For one batch size, which is faster than for any."""
+def compile_openvino(model: Any, **settings: object) -> Any:
+    """For a batch of 1, which is faster than for a free batch size."""
     shape = model.input().get_partial_shape()
-    shape[0] = batch
+    shape[0] = 1
     model.reshape(shape)
     # A newer CPU would otherwise compute in bf16, and give other boxes than were checked.
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    settings |= {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+    }
     return import_runtime("openvino").Core().compile_model(model, "CPU", settings)

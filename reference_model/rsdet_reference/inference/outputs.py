@@ -1,22 +1,16 @@
 """Detections as files for other programs: CSV, COCO results and GeoJSON."""
 
 import csv
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rsdet_reference.files import replacing
+from rsdet_reference.files import replacing, write_json
 from rsdet_reference.text import as_cell
 
 Record = dict[str, Any]  # an image or a detection, as predictions.json has them
-
-
-def write_json(path: Path, document: object, indent: int | None = None) -> None:
-    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
-        json.dump(document, file, indent=indent)
 
 
 def write_csv(path: Path, images: Sequence[Record]) -> None:

@@ -11,7 +11,7 @@ from rsdet_reference.console import progress_bar, say
 from rsdet_reference.data import read_dataset
 from rsdet_reference.data.dataset import Problem
 from rsdet_reference.errors import InputError
-from rsdet_reference.files import new_folder
+from rsdet_reference.files import new_folder, write_json
 from rsdet_reference.imagery import list_images, open_scene
 from rsdet_reference.imagery.drawing import draw_detections
 from rsdet_reference.inference import outputs
@@ -58,7 +58,7 @@ def predict_files(
 
     report = {"threshold": threshold, "images": images, "failures": failures}
     report = {"format_version": FORMAT_VERSION, **report}
-    outputs.write_json(out / "predictions.json", report, indent=1)
+    write_json(out / "predictions.json", report, indent=1)
     outputs.write_csv(out / "predictions.csv", images)
     outputs.write_coco_results(out / "predictions.coco.json", images)
     return PredictedFiles(out, report)

@@ -1,7 +1,6 @@
 """The detectors, and their weights."""
 
 from rsdet_reference.models.base import DetectionModel
-from rsdet_reference.models.info import model_info
 from rsdet_reference.models.presets import build_model
 
-__all__ = ["DetectionModel", "build_model", "model_info"]
+__all__ = ["DetectionModel", "build_model"]

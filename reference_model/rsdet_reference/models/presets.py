@@ -23,6 +23,9 @@ class Preset:
 
 PRESETS = {
     "orsso-detr": Preset(RTDETR, detr.ORSSO_DETR, "coco", detr.RECIPES),
+    "orsso-detr-small": Preset(
+        RTDETR, detr.ORSSO_DETR_SMALL, "resnet18.a1_in1k", detr.SMALL_RECIPES
+    ),
     "orsso-detr-nano": Preset(RTDETR, detr.ORSSO_DETR_NANO, "resnet18.a1_in1k", detr.RECIPES),
     "rtdetr-r18": Preset(RTDETR, detr.RTDETR_R18, "coco", detr.RECIPES),
     "i-yolo-v5": Preset(YOLO, yolo.I_YOLO_V5, "none", yolo.RECIPES),

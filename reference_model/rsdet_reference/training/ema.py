@@ -12,18 +12,17 @@ _MEMORY_SHARE = 0.03  # of a run's steps
 
 
 class MovingAverage:
-    def __init__(self, model: DetectionModel, recipe: Recipe, total_steps: int) -> None:
+    def __init__(self, model: DetectionModel, recipe: Recipe) -> None:
         self.model = copy.deepcopy(model).eval().requires_grad_(False)
-        self.updates = 0
-        memory = min(max(1, _MEMORY_SHARE * total_steps), 10_000)
-        settings: tuple[float, float] = recipe.ema or (1 - 1 / memory, memory)
-        self.decay, self.ramp = settings
+        self.settings, self.updates = recipe.ema, 0
 
     @torch.no_grad()
-    def update(self, model: DetectionModel) -> None:
+    def update(self, model: DetectionModel, total_steps: int) -> None:
         self.updates += 1
+        memory = min(max(1, _MEMORY_SHARE * total_steps), 10_000)
+        most, ramp = self.settings or (1 - 1 / memory, memory)
         # The ramp lets the average forget the starting weights quickly.
-        decay = self.decay * (1 - math.exp(-self.updates / self.ramp))
+        decay = most * (1 - math.exp(-self.updates / ramp))
         torch._foreach_lerp_(_float_tensors(self.model), _float_tensors(model), 1 - decay)
 
 

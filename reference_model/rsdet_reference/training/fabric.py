@@ -1,12 +1,23 @@
-"""Lightning Fabric, set up for a device and a precision."""
+"""Lightning Fabric, set up for devices and a precision."""
 
-from typing import Any
+import os
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
 
 import torch
 from lightning_fabric import Fabric
 from lightning_fabric.plugins import MixedPrecision
+from torch.distributed import is_torchelastic_launched
+from torch.multiprocessing.spawn import ProcessException
 
 from rsdet_reference.config import Precision
+from rsdet_reference.console import messages
+from rsdet_reference.errors import InputError, TrainingError
+
+Result = TypeVar("Result")
 
 
 class ExactInputs(MixedPrecision):
@@ -16,7 +27,8 @@ class ExactInputs(MixedPrecision):
         return data
 
 
-def make_fabric(device: torch.device, precision: Precision | None) -> Fabric:
+def make_fabric(device: torch.device, precision: Precision | None, devices: int = 1) -> Fabric:
+    """For one device, for processes that `launch` starts, or for those that torchrun started."""
     if device.type == "cuda" and precision is None:
         native_bf16 = torch.cuda.get_device_capability(device) >= (8, 0)
         precision = "bf16-mixed" if native_bf16 else "16-mixed"
@@ -24,5 +36,38 @@ def make_fabric(device: torch.device, precision: Precision | None) -> Fabric:
     if precision is not None and precision != "32-true":
         scaler = torch.amp.GradScaler(device.type) if precision == "16-mixed" else None
         plugin = ExactInputs(precision, device.type, scaler)
-    devices = [device.index or 0] if device.type == "cuda" else 1
-    return Fabric(accelerator=device.type, devices=devices, plugins=plugin)
+
+    strategy, nodes, first = "ddp_spawn" if devices > 1 else "auto", 1, device.index or 0
+    if is_torchelastic_launched():
+        strategy, devices = "ddp", int(os.environ["LOCAL_WORLD_SIZE"])
+        nodes = int(os.environ["WORLD_SIZE"]) // devices
+    if device.type == "cuda" and first + devices > (present := torch.cuda.device_count()):
+        raise InputError(f"{devices} GPUs from cuda:{first} on are asked for, and {present} exist")
+    chosen = list(range(first, first + devices)) if device.type == "cuda" else devices
+    return Fabric(
+        accelerator=device.type, strategy=strategy, devices=chosen, num_nodes=nodes, plugins=plugin
+    )
+
+
+def launch(fabric: Fabric, job: Callable[[Fabric], Result]) -> Result:
+    """Run `job` in every process. Only the first prints, and a mistake in any comes out plainly."""
+    if fabric.strategy.launcher is None:
+        return job(fabric)
+    with TemporaryDirectory() as scratch:
+        try:
+            return fabric.launch(_in_each_process, job, Path(scratch))  # type: ignore[arg-type]
+        except ProcessException:
+            if errors := sorted(Path(scratch).glob("*.error")):
+                raise pickle.loads(errors[0].read_bytes()) from None
+            raise
+
+
+def _in_each_process(fabric: Fabric, job: Callable[[Fabric], Result], scratch: Path) -> Result:
+    messages.quiet = not fabric.is_global_zero
+    try:
+        return job(fabric)
+    except (InputError, TrainingError, OSError) as error:
+        messages.quiet = False
+        (written := scratch / str(fabric.global_rank)).write_bytes(pickle.dumps(error))
+        written.rename(written.with_suffix(".error"))  # whole, even if this process is now stopped
+        raise

@@ -1,23 +1,35 @@
-"""AdamW's parameter groups, and their learning rates over a run."""
+"""Which parameters learn, in which groups, and their learning rates over a run."""
 
 import math
+from contextlib import ExitStack
 from typing import Any
 
+import torch
+from torch import Tensor, nn
+
+from rsdet_blocks.modes import observing
 from rsdet_reference.config import Recipe
 from rsdet_reference.models import DetectionModel
 
 _LONGEST_WARMUP = 1000
+_NARROWEST_FOR_MUON = 24  # heads, gates and depthwise kernels stay with AdamW
 
 
 def parameter_groups(model: DetectionModel, recipe: Recipe) -> list[dict[str, Any]]:
     """The backbone has its own rate. Norms and biases, having one axis, are not decayed."""
     backbone = set(model.backbone.parameters())
-    return [
+    learning = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    matrices = {
+        name: p
+        for name, p in learning.items()
+        if recipe.muon_ratio and p not in backbone and _suits_muon(name, p)
+    }
+    groups = [
         {
             "params": [
-                parameter
-                for parameter in model.parameters()
-                if (parameter in backbone, parameter.ndim > 1) == (in_backbone, decayed)
+                p
+                for name, p in learning.items()
+                if name not in matrices and (p in backbone, p.ndim > 1) == (in_backbone, decayed)
             ],
             "peak_lr": recipe.lr * (recipe.backbone_lr_ratio if in_backbone else 1),
             "weight_decay": recipe.weight_decay if decayed else 0,
@@ -25,6 +37,31 @@ def parameter_groups(model: DetectionModel, recipe: Recipe) -> list[dict[str, An
         for in_backbone in (False, True)
         for decayed in (True, False)
     ]
+    muon = {"params": [*matrices.values()], "peak_lr": recipe.lr * recipe.muon_ratio, "muon": True}
+    return groups + [groups[0] | muon] * bool(matrices)
+
+
+def _suits_muon(name: str, weight: Tensor) -> bool:
+    wide = weight.ndim > 1 and min(len(weight), weight[0].numel()) >= _NARROWEST_FOR_MUON
+    return wide and "offsets" not in name  # sampling points should move little
+
+
+@torch.no_grad()
+def freeze_early_layers(model: DetectionModel) -> None:
+    """Fix the backbone's layers up to stride 4. They are general, and the dearest to train."""
+
+    def freeze_if_fine(layer: nn.Module, _: object, output: object) -> None:
+        if isinstance(output, Tensor) and output.ndim == 4 and output.shape[2] >= 64 // 4:
+            early.append(layer)
+
+    early: list[nn.Module] = []
+    weight = next(model.parameters())
+    with ExitStack() as hooks, observing(model):
+        for layer in model.backbone.modules():
+            hooks.enter_context(layer.register_forward_hook(freeze_if_fine))
+        model.backbone(weight.new_zeros(1, model.config.in_channels, 64, 64))
+    for layer in early:
+        layer.eval().requires_grad_(False)
 
 
 def rate_factor(step: int, total_steps: int, recipe: Recipe) -> float:

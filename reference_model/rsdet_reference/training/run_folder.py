@@ -1,7 +1,6 @@
 """The files of a training run."""
 
 import csv
-import json
 import os
 import pickle
 from pathlib import Path
@@ -11,7 +10,7 @@ import torch
 
 from rsdet_reference.data.dataset import SPLITS, Dataset
 from rsdet_reference.errors import InputError
-from rsdet_reference.files import new_folder, replacing
+from rsdet_reference.files import new_folder, replacing, write_json
 from rsdet_reference.models.weights import WEIGHTS_NAME, check_version
 from rsdet_reference.training.curves import History, plot_curves
 
@@ -26,6 +25,7 @@ class RunFolder:
         self.metrics = self.path / "metrics.csv"
         self.curves = self.path / "curves.png"
         self.split = self.path / "split.json"
+        self.result = self.path / "result.json"  # in an ablation
         self._files = (self.checkpoint, self.weights, self.metrics, self.curves, self.split)
 
     @classmethod
@@ -60,11 +60,13 @@ class RunFolder:
         check_version(self.checkpoint, version, FORMAT_VERSION)
         return state
 
+    def is_finished(self) -> bool:
+        return self.load_checkpoint()["finished"]
+
     def save_split(self, data: Dataset) -> None:
         """For people and other tools. The weights hold the split too, as hashes."""
         names = {split: list(map(data.name_of, data.split(split))) for split in SPLITS}
-        with replacing(self.split) as partial:
-            partial.write_text(json.dumps({"format_version": 1, **names}, indent=1))
+        write_json(self.split, {"format_version": 1, **names}, indent=1)
 
     def save_history(self, history: History) -> None:
         columns = dict.fromkeys(column for row in history for column in row)
@@ -72,5 +74,7 @@ class RunFolder:
             writer = csv.DictWriter(file, columns)
             writer.writeheader()
             writer.writerows({k: f"{value:.6g}" for k, value in row.items()} for row in history)
+
+    def save_curves(self, history: History) -> None:
         with replacing(self.curves) as partial:
             plot_curves(history).savefig(partial, format="png", dpi=110)

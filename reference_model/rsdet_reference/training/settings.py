@@ -11,7 +11,8 @@ from rsdet_reference.data import Dataset
 from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.models.presets import find_preset, model_config
 
-_RECIPE_OPTIONS = ("epochs", "size", "batch", "lr", "seed")
+_LENGTHS = ("epochs", "minutes")
+_RECIPE_OPTIONS = (*_LENGTHS, "size", "batch", "lr", "seed")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Settings:
         if recipe_name not in preset.recipes:
             raise InputError(f"recipe must be {' or '.join(preset.recipes)}, got {recipe_name!r}")
         changes = {name: options[name] for name in _RECIPE_OPTIONS if name in options}
+        if "minutes" in changes:
+            changes.setdefault("epochs", None)
         own = {field.name for field in fields(TrainOptions)}
         model_options = {name: value for name, value in options.items() if name not in own}
         model_config(model, **model_options)  # fails now, and not after a download
@@ -54,7 +57,7 @@ class Settings:
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any], options: dict[str, Any]) -> "Settings":
-        """The settings of a run that goes on. Options may repeat them, and may change `epochs`."""
+        """The settings of a run that goes on. Options may repeat them, and may change its length."""
         settings = replace(cls(**saved), recipe=Recipe(**saved["recipe"]))
         started_with = (
             asdict(model_config(settings.model, **settings.model_options))
@@ -63,13 +66,13 @@ class Settings:
             | {"recipe": settings.recipe_name}
         )
         for name, value in options.items():
-            if name != "epochs" and str(value) != str(started_with.get(name)):
+            if name not in _LENGTHS and str(value) != str(started_with.get(name)):
                 raise InputError(
                     f"this run was started with {name}={started_with.get(name)}, not {value}; "
                     "leave that option out, or start a new run"
                 )
-        epochs = options.get("epochs", settings.recipe.epochs)
-        return replace(settings, recipe=replace(settings.recipe, epochs=epochs))
+        lengths = {name: options[name] for name in _LENGTHS if name in options}
+        return replace(settings, recipe=replace(settings.recipe, **lengths))
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
@@ -79,6 +82,10 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
         for name, value in options.items()
         if value is not None
     }
+
+
+def text_hash(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()
 
 
 def fingerprint(data: Dataset) -> str:

@@ -1,11 +1,15 @@
 """One step of training, and the state that steps change."""
 
+import math
+import sys
 from typing import Any
 
 import torch
 from lightning_fabric import Fabric
+from timm.layers import convert_sync_batchnorm
 from torch import Tensor
 
+from rsdet_blocks.convolve import lay_out_for_training
 from rsdet_reference.boxes import Objects
 from rsdet_reference.config import Recipe
 from rsdet_reference.data.loader import seed_from
@@ -13,7 +17,8 @@ from rsdet_reference.errors import TrainingError
 from rsdet_reference.imagery.sizing import as_floats
 from rsdet_reference.models import DetectionModel
 from rsdet_reference.training.ema import MovingAverage
-from rsdet_reference.training.optimizer import parameter_groups, rate_factor
+from rsdet_reference.training.muon import AdamWAndMuon
+from rsdet_reference.training.optimizer import freeze_early_layers, parameter_groups, rate_factor
 
 MOST_BAD_STEPS = 10  # in a row
 
@@ -23,26 +28,39 @@ class Trainer:
         self, fabric: Fabric, model: DetectionModel, recipe: Recipe, steps_per_epoch: int
     ) -> None:
         self.fabric, self.recipe = fabric, recipe
-        self.total_steps = recipe.epochs * steps_per_epoch
-        self.bad_steps_allowed = min(MOST_BAD_STEPS, self.total_steps)
+        self.most_steps = self.total_steps = (recipe.epochs or sys.maxsize) * steps_per_epoch
         self.steps = self.bad_steps = 0
         self.scaler = getattr(fabric.strategy.precision, "scaler", None)  # only fp16 has one
 
-        model.to(fabric.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         model.follow(recipe)
-        self.model = model.train()
-        self.average = MovingAverage(model, recipe, self.total_steps)
+        self.model = model.to(fabric.device).train()
+        self.average = MovingAverage(model, recipe)
+        lay_out_for_training(model)
+        self.average.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if fabric.world_size > 1 and fabric.device.type == "cuda":  # each has few images
+            self.model = model = convert_sync_batchnorm(model)
+        if recipe.freeze_early:
+            freeze_early_layers(model)
         # Fabric can't clip the gradients of a fused optimizer that has a scaler.
-        optimizer = torch.optim.AdamW(parameter_groups(model, recipe), fused=self.scaler is None)
+        optimizer = AdamWAndMuon(parameter_groups(model, recipe), fused=self.scaler is None)
         self.forward, self.optimizer = fabric.setup(model, optimizer)
 
     @property
     def lr(self) -> float:
         return self.optimizer.param_groups[0]["lr"]
 
+    @property
+    def finished(self) -> bool:
+        return self.steps >= self.total_steps
+
+    def end_after(self, steps: int) -> None:
+        """Move the schedule's end, but not past the last epoch."""
+        self.total_steps = min(self.most_steps, self.steps + steps)
+
     def step(self, images: Tensor, objects: list[Objects]) -> dict[str, float] | None:
         """Learn from a batch. Returns its losses, or None if it was skipped."""
-        torch.manual_seed(seed_from(self.recipe.seed, self.steps))  # so no RNG state needs saving
+        # Seeded anew, so that no random state needs saving.
+        torch.manual_seed(seed_from(self.recipe.seed, self.steps, self.fabric.global_rank))
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * rate_factor(self.steps, self.total_steps, self.recipe)
         self.steps += 1
@@ -51,32 +69,35 @@ class Trainer:
         statistics = [buffer.clone() for buffer in self.model.buffers()]
 
         losses = self.forward(images, objects)
-        loss = torch.stack(list(losses.values())).sum()
+        parts = torch.stack(list(losses.values()))
         self.optimizer.zero_grad()
-        self.fabric.backward(loss)
+        self.fabric.backward(parts.sum())
         norm = self.fabric.clip_gradients(
             self.forward, self.optimizer, max_norm=self.recipe.clip_norm, error_if_nonfinite=False
         )
         assert norm is not None
-        if not torch.isfinite(loss + norm):
-            self._skip(losses, statistics)
+        # Over all processes, so that they skip a step together or not at all.
+        *values, length = self.fabric.all_reduce(torch.cat([parts.detach(), norm[None]])).tolist()  # type: ignore[union-attr]
+        means = dict(zip(losses, values, strict=True))
+        if not math.isfinite(sum(values) + length):
+            self._skip(means, statistics)
             return None
         self.optimizer.step()
-        self.average.update(self.model)
+        self.average.update(self.model, self.total_steps)
         self.bad_steps = 0
-        return {name: value.item() for name, value in losses.items()}
+        return means
 
-    def _skip(self, losses: dict[str, Tensor], statistics: list[Tensor]) -> None:
+    def _skip(self, losses: dict[str, float], statistics: list[Tensor]) -> None:
         """Undo what the forward pass did to BatchNorm, and stop if this keeps happening."""
         for buffer, before in zip(self.model.buffers(), statistics, strict=True):
             buffer.copy_(before)
-        broken = [f"the {name} loss" for name, value in losses.items() if not value.isfinite()]
+        broken = [f"the {name} loss" for name, value in losses.items() if not math.isfinite(value)]
         if self.scaler is not None:
             self.scaler.update()
             if not broken and self.scaler.get_scale() >= 1:
                 return  # an overflow, by which the scaler finds its scale
         self.bad_steps += 1
-        if self.bad_steps >= self.bad_steps_allowed:
+        if self.bad_steps >= min(MOST_BAD_STEPS, self.total_steps):
             raise TrainingError(
                 f"{' and '.join(broken) or 'the gradient'} became NaN or infinite in "
                 f"{self.bad_steps} steps in a row, up to step {self.steps}. They changed nothing, "

@@ -47,6 +47,20 @@ def test_aerial_boxes_are_tight_and_come_in_all_eight_turns():
     assert len(turns) == 8
 
 
+def test_a_collage_shows_an_object_of_each_image_at_about_its_scale():
+    def plain(label, side=10):
+        image = torch.zeros(3, 100, 100, dtype=torch.uint8)
+        return image, Objects(torch.tensor([[5.0, 20, 5 + side, 20 + side]]), torch.tensor([label]))
+
+    for _ in range(20):
+        _, (boxes, labels) = AUGMENTATIONS["collage"](
+            *plain(0), 200, map(plain, [1, 2, 3]).__next__
+        )
+        assert sorted(labels.tolist()) == [0, 1, 2, 3]
+        assert ((boxes[:, 2:] - boxes[:, :2] - 21).abs() < 7).all()
+    assert AUGMENTATIONS["collage"](*plain(0, side=70), 200, None)[1].labels.tolist() == [0]
+
+
 def test_a_mosaic_holds_four_images_in_their_proportions():
     def plain(label):
         image = torch.zeros(3, 100, 100, dtype=torch.uint8)

@@ -8,6 +8,7 @@ from rsdet_reference.boxes import Objects
 from rsdet_reference.models.detr.denoising import make_noisy_queries
 from rsdet_reference.models.detr.geometry import Predictions, Target, to_corners
 from rsdet_reference.models.detr.matcher import match_one_to_one, match_several
+from rsdet_reference.models.detr.overlap_hint import OverlapHint
 from tests.helpers import parameter_count, redraw
 
 SWITCHES = {"E": "eucb", "D": "dyconv", "C": "c3k2", "F": "fcm", "T": "dyt"}
@@ -127,3 +128,17 @@ def test_dense_matching_gives_a_contested_cell_to_the_nearer_object():
     predictions = Predictions(torch.zeros(1, 4, 1), boxes_at(0.38, 0.47, 0.53, 0.9)[None])
     (match,) = match_several(predictions, [Target(boxes_at(0.4, 0.5), torch.zeros(2).long())], 2)
     assert (match.queries.tolist(), match.objects.tolist()) == ([0, 1, 2], [0, 1, 1])
+
+
+def test_a_step_copies_its_matching_costs_to_the_host_once(monkeypatch):
+    model, copies, to_host = build_model("orsso-detr-nano"), [], torch.Tensor.cpu
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda x: copies.append(x) or to_host(x))
+    objects = [Objects(torch.tensor([[4.0, 4, 20, 30]] * n), torch.arange(n)) for n in (1, 2)]
+    model(torch.rand(2, 3, 64, 64), objects)
+    assert [costs.shape for costs in copies] == [(3 * 84, 3)]  # 3 sets of predictions, 3 objects
+
+
+def test_the_overlap_hint_looks_only_at_better_queries():
+    hint, noisy = OverlapHint(4), boxes_at(0.4)
+    boxes = torch.cat([noisy, boxes_at(0.4, 0.8, 0.41, 0.91)])[None]  # IoUs of 0.90 and 0.29
+    assert_close(hint(boxes, ranked=4)[0], hint.weight[[0, 0, 0, 9, 2]])

@@ -1,9 +1,12 @@
 """What training and prediction rely on in every model."""
 
+from unittest import mock
+
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from rsdet_blocks import fuse
 from rsdet_reference import build_model
@@ -79,3 +82,32 @@ def test_fused_equals_unfused(name, options):
 def test_wrong_input_is_named(model):
     with pytest.raises(ValueError, match=r"\(batch, 3, height, width\), got \(1, 64, 64, 3\)"):
         model(torch.rand(1, 64, 64, 3))
+
+
+@pytest.mark.parametrize("name", ["orsso-detr-small", "rtdetr-r18"])
+@torch.no_grad()
+def test_the_forward_pass_never_waits_for_the_host(name):
+    """A tensor on "meta" has no values to read, and the mode sees any that comes from the CPU."""
+
+    class NoHostTensors(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            assert not any(isinstance(a, torch.Tensor) and a.is_cpu and a.ndim for a in args)
+            return operator(*args, **kwargs or {})
+
+    with torch.device("meta"):
+        model, images = fuse(build_model(name)), torch.empty(1, 3, 70, 96)
+    with NoHostTensors(), mock.patch("torch.tensor", side_effect=AssertionError):
+        assert model.propose(images)[1].shape[2] == 10
+
+
+@pytest.mark.skipif("cuda" not in DEVICES, reason="needs a GPU")
+@torch.no_grad()
+def test_a_cuda_graph_replays_the_detector():
+    model = fuse(redraw(build_model("orsso-detr-nano")).cuda())
+    images, graph = torch.rand(1, 3, 64, 64, device="cuda"), torch.cuda.CUDAGraph()
+    model.propose(images)
+    with torch.cuda.graph(graph):
+        captured = model.propose(images)
+    images.uniform_()
+    graph.replay()
+    assert_close(captured, model.propose(images), rtol=1e-3, atol=1e-3)

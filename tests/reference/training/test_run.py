@@ -21,13 +21,14 @@ def metrics(folder):
 
 
 @pytest.mark.parametrize("model", ["orsso-detr-nano", "i-yolo-v5"])
-def test_a_run_learns_and_leaves_its_files(tmp_path, model):
-    data = write_coco(tmp_path / "data", train=range(70), test=range(70, 77))
-    weights = train(data, tmp_path, **TINY | {"model": model, "size": 96}, epochs=8, lr=3e-3)
-    rows = metrics(tmp_path)
+def test_a_run_learns_and_leaves_its_files(trained, tmp_path, model):
+    weights, data = trained
+    if model == "i-yolo-v5":
+        weights = train(data, tmp_path, **TINY | {"model": model, "size": 96}, epochs=8, lr=3e-3)
+    rows = metrics(weights.parent)
     assert [row["epoch"] for row in rows] == list(range(1, 9))
     assert rows[-1]["loss"] < 0.8 * rows[0]["loss"]
-    assert Image.open(tmp_path / "curves.png").width > 400
+    assert Image.open(weights.parent / "curves.png").width > 400
     # The patches' classes are arbitrary, but their places can be learned.
     detector, unseen = Detector.load(weights), read_dataset(data).split("test")
     overlaps = [box_iou(detector.predict(s.path, 0).boxes[:1], s.boxes) for s in unseen]
@@ -53,7 +54,7 @@ def test_two_and_two_epochs_equal_four(coco, tmp_path, changes):
 def test_resuming_remembers_the_best_score(coco, tmp_path, monkeypatch):
     scores = iter([0.2, 0.5, 0.3, 0.6])
 
-    monkeypatch.setattr(run, "average_precisions", lambda *_: {"AP": next(scores), "AP50": None})
+    monkeypatch.setattr(run.Loop, "_validate", lambda _: {"val_AP": next(scores)})
     weights = train(coco, tmp_path, **TINY, epochs=4, holdout=True, stop_after=2)
     best = weights.read_bytes()
     assert train(coco, tmp_path, resume=True, stop_after=1).read_bytes() == best

@@ -13,9 +13,10 @@ from rsdet_reference.models.detr.config import RECIPES
 from rsdet_reference.models.yolo.config import RECIPES as YOLO_RECIPES
 from rsdet_reference.training.ema import MovingAverage
 from rsdet_reference.training.fabric import make_fabric
+from rsdet_reference.training.muon import AdamWAndMuon
 from rsdet_reference.training.optimizer import parameter_groups, rate_factor
 from rsdet_reference.training.trainer import Trainer
-from tests.helpers import DEVICES
+from tests.helpers import DEVICES, redraw
 
 IMAGES = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)
 OBJECTS = [Objects(torch.tensor([[8.0, 8, 30, 40]]), torch.tensor([1]))] * 2
@@ -23,7 +24,12 @@ OBJECTS = [Objects(torch.tensor([[8.0, 8, 30, 40]]), torch.tensor([1]))] * 2
 
 def new_trainer(device="cpu", precision=None):
     fabric = make_fabric(torch.device(device), precision)
-    return Trainer(fabric, build_model("orsso-detr-nano", 3), RECIPES["default"], 10)
+    return Trainer(
+        fabric,
+        build_model("orsso-detr-nano", 3),
+        replace(RECIPES["default"], freeze_early=False),
+        10,
+    )
 
 
 def learned_state(trainer):
@@ -88,8 +94,8 @@ def test_a_loss_scaler_may_overflow_while_it_finds_its_scale():
 def test_the_default_schedule_scales_with_the_run(total):
     factors = [rate_factor(step, total, RECIPES["default"]) for step in range(total)]
     assert factors.index(1) == total // 20 - 1
-    assert factors[total * 6 // 10] == 1
-    assert factors[total * 8 // 10] == pytest.approx(0.5)
+    assert factors[total // 2] == 1
+    assert factors[total * 3 // 4] == pytest.approx(0.5)
     assert 0 < factors[-1] < 0.03
 
 
@@ -101,6 +107,34 @@ def test_the_yolo_papers_cosine():
         assert recipe.lr * rate_factor(step, 200, recipe) == pytest.approx(oracle.get_last_lr()[0])
         optimizer.step()
         oracle.step()
+
+
+def test_muon_moves_a_matrix_as_torchs_own_does():
+    ours, theirs = (nn.Parameter(torch.ones(32, 48)) for _ in range(2))
+    optimizers = [
+        AdamWAndMuon([{"params": [ours], "muon": True}], lr=0.01, weight_decay=0.1),
+        torch.optim.Muon([theirs], 0.01, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
+    ]
+    for _ in range(3):
+        ours.grad = theirs.grad = torch.randn(32, 48)
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (ours - theirs).norm() < 0.05 * (theirs - 1).norm()  # torch's works in bf16
+
+
+@pytest.mark.parametrize(
+    ("backbone", "frozen"),
+    [(None, ("stem.", "stages.0.")), ("resnet18", ("net.conv1.", "net.bn1.", "net.layer1."))],
+)
+def test_exactly_the_early_layers_stay_as_they_were(backbone, frozen):
+    model = build_model("orsso-detr-nano", 3, backbone=backbone)
+    redraw(model.backbone)
+    before = copy.deepcopy(model.backbone.state_dict())
+    Trainer(make_fabric(torch.device("cpu"), None), model, RECIPES["default"], 1).step(
+        IMAGES, OBJECTS
+    )
+    for name, value in model.backbone.state_dict().items():
+        assert torch.equal(value, before[name]) == name.startswith((*frozen, "mean", "std")), name
 
 
 def test_the_papers_rates():
@@ -118,17 +152,17 @@ def test_the_papers_rates():
 @pytest.mark.parametrize("total", [200, 2000])
 def test_the_average_follows_a_run_of_any_length(total):
     model = nn.BatchNorm1d(1)
-    average = MovingAverage(model, RECIPES["default"], total)
+    average = MovingAverage(model, RECIPES["default"])
     for step in range(total):
         model.running_mean.fill_(step / total)
-        average.update(model)
+        average.update(model, total)
     assert 0.95 < average.model.running_mean.item() < 0.98
 
 
 def test_the_papers_average_does_not_scale():
     model = nn.BatchNorm1d(1)
-    average = MovingAverage(model, replace(RECIPES["paper"], epochs=1), total_steps=5)
+    average = MovingAverage(model, RECIPES["paper"])
     average.updates = 1999
     model.running_mean.fill_(1)
-    average.update(model)
+    average.update(model, total_steps=5)
     assert average.model.running_mean.item() == pytest.approx(1 - 0.9999 * (1 - 1 / math.e))

@@ -21,6 +21,7 @@ class DetrConfig:
     refine: bool = False
     c3k2_blocks: int = 1
     factorized: bool = True
+    overlap_hint: bool = False
 
     backbone: str | None = None  # a timm model, in place of ResNet-vd
     backbone_widths: tuple[int, ...] = (64, 128, 256, 512)
@@ -63,6 +64,16 @@ ORSSO_DETR_NANO = replace(
     denoising_pairs=30,
 )
 
+ORSSO_DETR_SMALL = replace(
+    ORSSO_DETR,
+    width=128,
+    heads=4,
+    feedforward=256,
+    queries=100,
+    denoising_pairs=40,
+    overlap_hint=True,
+)
+
 RECIPES = {
     "default": Recipe(
         epochs=30,
@@ -73,9 +84,11 @@ RECIPES = {
         weight_decay=1e-4,
         clip_norm=0.1,
         warmup_share=0.05,
-        decay_share=0.4,
-        augmentation="aerial",
+        decay_share=0.5,
+        augmentation="collage",
         dense_loss=True,
+        muon_ratio=2,
+        freeze_early=True,
     ),
     # What the paper leaves out is RT-DETR's default.
     "paper": Recipe(
@@ -93,3 +106,5 @@ RECIPES = {
         ema=(0.9999, 2000),
     ),
 }
+# New, narrow layers bear a higher rate than those that come trained from COCO.
+SMALL_RECIPES = RECIPES | {"default": replace(RECIPES["default"], size=448, batch=2, lr=2e-3)}

@@ -7,7 +7,7 @@ from rsdet_reference.models.detr.config import DetrConfig
 from rsdet_reference.models.detr.deformable import DeformableAttention
 from rsdet_reference.models.detr.geometry import Predictions, to_logits
 from rsdet_reference.models.detr.heads import box_head, class_head
-from rsdet_reference.models.detr.selection import Memory
+from rsdet_reference.models.detr.overlap_hint import OverlapHint
 
 
 class Decoder(nn.Module):
@@ -18,16 +18,28 @@ class Decoder(nn.Module):
         self.layers = nn.ModuleList(DecoderLayer(config, levels) for _ in depth)
         self.class_heads = nn.ModuleList(class_head(width, config.num_classes) for _ in depth)
         self.box_heads = nn.ModuleList(box_head(width) for _ in depth)
+        self.hint = OverlapHint(width) if config.overlap_hint else None
 
     def forward(
-        self, queries: Tensor, boxes: Tensor, memory: Memory, visible: Tensor | None = None
+        self,
+        queries: Tensor,
+        boxes: Tensor,
+        memory: list[Tensor],
+        ranked: int,
+        visible: Tensor | None = None,
     ) -> list[Predictions]:
-        """Each layer's predictions. `visible[i, j]` lets query i attend to query j."""
+        """Each layer's predictions.
+
+        The last `ranked` queries are the selected cells, best first. `visible[i, j]` lets query i
+        attend to query j.
+        """
         predictions = []
         for layer, classify, shift in zip(
             self.layers, self.class_heads, self.box_heads, strict=True
         ):
             boxes = boxes.detach()
+            if self.hint is not None:
+                queries = queries + self.hint(boxes, ranked)
             position = self.position(boxes.to(queries.dtype))
             queries = layer(queries, position, boxes, memory, visible)
             boxes = (to_logits(boxes) + shift(queries)).sigmoid()
@@ -47,7 +59,12 @@ class DecoderLayer(nn.Module):
         self.feedforward_norm = nn.LayerNorm(width)
 
     def forward(
-        self, x: Tensor, position: Tensor, boxes: Tensor, memory: Memory, visible: Tensor | None
+        self,
+        x: Tensor,
+        position: Tensor,
+        boxes: Tensor,
+        memory: list[Tensor],
+        visible: Tensor | None,
     ) -> Tensor:
         x = self.attention_norm(x + self.attention(x, position, visible))
         x = self.deformable_norm(x + self.deformable(x + position, boxes, memory))

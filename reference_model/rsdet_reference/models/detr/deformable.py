@@ -8,7 +8,7 @@ from einops import rearrange, repeat
 from torch import Tensor, nn
 
 from rsdet_blocks.transformer import xavier_linear
-from rsdet_reference.models.detr.selection import Memory
+from rsdet_reference.models.detr.selection import project_levels
 
 
 class DeformableAttention(nn.Module):
@@ -28,7 +28,7 @@ class DeformableAttention(nn.Module):
         for parameter in (self.offsets.weight, self.weights.weight, self.weights.bias):
             nn.init.zeros_(parameter)
 
-    def forward(self, queries: Tensor, boxes: Tensor, memory: Memory) -> Tensor:
+    def forward(self, queries: Tensor, boxes: Tensor, memory: list[Tensor]) -> Tensor:
         axes = {"h": self.heads, "l": self.levels}
         offsets = rearrange(self.offsets(queries), "b q (h l p xy) -> l h b q p xy", xy=2, **axes)
         centre, size = boxes[:, :, None].chunk(2, dim=-1)
@@ -37,12 +37,10 @@ class DeformableAttention(nn.Module):
 
         weights = rearrange(self.weights(queries), "b q (h n) -> (b h) 1 q n", h=self.heads)
         weights = weights.softmax(dim=-1).chunk(self.levels, dim=-1)
-        values = self.value(memory.tokens)
-        levels = values.split([height * width for height, width in memory.shapes], dim=1)
 
         read = []
-        for level, (height, _) in enumerate(memory.shapes):
-            cells = rearrange(levels[level], "b (y x) (h d) -> (b h) d y x", h=self.heads, y=height)
+        for level, values in enumerate(project_levels(self.value, memory)):
+            cells = rearrange(values, "b (h d) y x -> (b h) d y x", h=self.heads)
             samples = F.grid_sample(cells.to(grids.dtype), grids[level], align_corners=False)
             read.append((samples * weights[level]).sum(dim=-1))
         total = torch.stack(read).sum(dim=0).to(values.dtype)

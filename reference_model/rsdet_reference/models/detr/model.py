@@ -1,11 +1,13 @@
 """The detector: backbone, encoder, query selection and decoder."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rsdet_blocks import HybridEncoder
+from rsdet_blocks.folding import chain
 from rsdet_reference.boxes import Detections, Objects
 from rsdet_reference.config import Recipe
 from rsdet_reference.models.base import DetectionModel
@@ -29,6 +31,7 @@ _LAYERS_BY_OPTION = {
     "dyt": ["encoder.aifi.attention_norm.alpha", "encoder.aifi.feedforward_norm.alpha"],
 }
 _ENCODER_OPTIONS = (*_LAYERS_BY_OPTION, "refine", "heads", "feedforward")
+_LAYERS_BY_OPTION["overlap_hint"] = ["decoder.hint"]
 
 
 class RTDETR(DetectionModel):
@@ -60,7 +63,8 @@ class RTDETR(DetectionModel):
     ) -> Predictions | dict[str, Tensor]:
         """Logits, and boxes as shares of the image; or, given the true objects, the losses."""
         padded = self.pad(images)
-        dense = self.dense_loss and objects is not None
+        # Unfused, the model does all of RT-DETR's arithmetic, so its cost compares with the papers'.
+        dense = not self.fused if objects is None else self.dense_loss
         selection = self.selection(self.encoder(self.backbone(padded)), self.config.queries, dense)
         if objects is not None:
             sides = _sides(padded)
@@ -68,7 +72,7 @@ class RTDETR(DetectionModel):
             return self._losses(selection, targets)
 
         memory, _, best_cells, queries = selection
-        logits, boxes = self.decoder(queries, best_cells.boxes, memory)[-1]
+        logits, boxes = self.decoder(queries, best_cells.boxes, memory, queries.shape[1])[-1]
         if padded.shape != images.shape:
             boxes = boxes * _sides(padded) / _sides(images)
         return Predictions(logits, boxes)
@@ -79,6 +83,7 @@ class RTDETR(DetectionModel):
             torch.cat([self.noisy_labels(noisy.labels), selection.queries], dim=1),
             torch.cat([noisy.boxes, selection.best_cells.boxes], dim=1),
             selection.memory,
+            selection.queries.shape[1],
             noisy.visibility(selection.queries.shape[1]),
         )
         return detr_losses(layers, selection.best_cells, selection.every_cell, noisy, targets)
@@ -92,6 +97,23 @@ class RTDETR(DetectionModel):
         best, pairs = scores.flatten().topk(len(scores))
         found = Detections(boxes[pairs // scores.shape[1]], best, pairs % scores.shape[1])
         return found.select(best >= (threshold or 0))
+
+    def fuse_own_layers(self) -> None:
+        """Only linear layers read the selection's input layers, so each can take them over."""
+        inputs: list[Any] = list(self.selection.inputs)
+        if any(type(layer.norm) is not nn.Identity for layer in inputs):
+            return
+
+        def by_level(linear: Any) -> nn.ModuleList:
+            convs = nn.ModuleList(chain(layer.conv, linear.weight, linear.bias) for layer in inputs)
+            convs.bias = linear.bias  # what a blanked cell gets
+            return convs
+
+        layer: Any
+        for layer in self.decoder.layers:
+            layer.deformable.value = by_level(layer.deformable.value)
+        self.selection.embed[0] = by_level(self.selection.embed[0])
+        self.selection.inputs = nn.ModuleList(nn.Identity() for _ in inputs)
 
     def follow(self, recipe: Recipe) -> None:
         self.dense_loss = recipe.dense_loss

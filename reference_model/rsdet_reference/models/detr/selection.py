@@ -13,16 +13,16 @@ from rsdet_reference.models.detr.geometry import Predictions
 from rsdet_reference.models.detr.heads import box_head, class_head
 
 
-class Memory(NamedTuple):
-    """The cells of all levels as one sequence."""
-
-    tokens: Tensor  # (B, cells, width)
-    shapes: list[tuple[int, int]]  # each level's height and width
+def project_levels(layer: nn.Module, maps: Sequence[Tensor]) -> list[Tensor]:
+    """Apply a Linear to every cell, or in a fused model each level's own convolution."""
+    if isinstance(layer, nn.ModuleList):
+        return [conv(x) for conv, x in zip(layer, maps, strict=True)]
+    return [layer(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2) for x in maps]
 
 
 class Selection(NamedTuple):
-    memory: Memory
-    every_cell: Predictions | None  # only for the dense loss
+    memory: list[Tensor]  # each level's map, for the decoder to read
+    every_cell: Predictions | None  # on request
     best_cells: Predictions
     queries: Tensor  # the best cells' features, detached
 
@@ -37,39 +37,40 @@ class QuerySelection(nn.Module):
 
     def forward(self, maps: Sequence[Tensor], count: int, dense: bool = False) -> Selection:
         maps = [project(m) for project, m in zip(self.inputs, maps, strict=True)]
-        tokens = torch.cat([rearrange(m, "b c h w -> b (h w) c") for m in maps], dim=1)
-        memory = Memory(tokens, [(m.shape[2], m.shape[3]) for m in maps])
-
-        anchors = cell_anchors(memory)
+        anchors, (linear, norm) = cell_anchors(maps), self.embed
+        cells = [rearrange(m, "b c h w -> b (h w) c") for m in project_levels(linear, maps)]
         # RT-DETR blanks the cells within 1% of the border, and its weights expect that.
         inside = ((anchors > 0.01) & (anchors < 0.99)).all(dim=-1, keepdim=True)
-        features = self.embed(tokens * inside)
+        tokens = torch.cat(cells, dim=1)
+        features = norm(tokens.where(inside, linear.bias.to(tokens.dtype)))  # type: ignore[arg-type]
         logits = self.class_head(features)
 
         def boxes_of(features: Tensor, anchors: Tensor, inside: Tensor) -> Tensor:
             return (anchors.logit() + self.box_head(features)).sigmoid().where(inside, 1)
 
         best = logits.amax(dim=-1).topk(min(count, len(anchors))).indices
-        queries = _rows(features, best)
-        best_cells = Predictions(
-            _rows(logits, best), boxes_of(queries, anchors[best], inside[best])
-        )
-        every_cell = Predictions(logits, boxes_of(features, anchors, inside)) if dense else None
-        return Selection(memory, every_cell, best_cells, queries.detach())
+        queries, every_cell = _rows(features, best), None
+        if dense:
+            every_cell = Predictions(logits, boxes_of(features, anchors, inside))
+            boxes = _rows(every_cell.boxes, best)
+        else:
+            boxes = boxes_of(queries, anchors[best], inside[best])
+        best_cells = Predictions(_rows(logits, best), boxes)
+        return Selection(maps, every_cell, best_cells, queries.detach())
 
 
 def _rows(x: Tensor, which: Tensor) -> Tensor:
     return x.gather(1, which[..., None].expand(-1, -1, x.shape[2]))
 
 
-def cell_anchors(memory: Memory) -> Tensor:
+def cell_anchors(maps: Sequence[Tensor]) -> Tensor:
     """A square box on each cell's centre, with a side of 0.05 that doubles at each level.
 
     These are in fp32, and so are all the boxes made from them: bf16 has only 256 steps.
     """
     anchors = []
-    for level, (height, width) in enumerate(memory.shapes):
-        cells = torch.arange(height * width, device=memory.tokens.device)
+    for level, (height, width) in enumerate(m.shape[2:] for m in maps):
+        cells = torch.arange(height * width, device=maps[0].device)
         x, y = (cells % width + 0.5) / width, (cells // width + 0.5) / height
         side = torch.full_like(x, 0.05 * 2**level)
         anchors.append(torch.stack([x, y, side, side], dim=-1))

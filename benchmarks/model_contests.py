@@ -1,0 +1,183 @@
+"""ORSSO-DETR beside the RT-DETR-R18 of `transformers`, and beside Ultralytics' models."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from typing import Any
+
+import torch
+from contest import Bench, Call, Contest, flops_of, inference
+from report import peak_gib
+from torch import Tensor, nn
+
+from rsdet_blocks import fuse, use_kernels
+from rsdet_blocks.convolve import lay_out_for_training
+from rsdet_reference import build_model
+from rsdet_reference.boxes import Objects
+
+CLASSES = 10
+
+
+def their_rtdetr() -> nn.Module:
+    from transformers import RTDetrConfig, RTDetrForObjectDetection, RTDetrResNetConfig
+
+    backbone = RTDetrResNetConfig(
+        hidden_sizes=[64, 128, 256, 512], depths=[2] * 4, layer_type="basic", out_indices=[2, 3, 4]
+    )
+    shape = {"encoder_in_channels": [128, 256, 512], "hidden_expansion": 0.5, "decoder_layers": 3}
+    config = RTDetrConfig(
+        backbone_config=backbone, num_labels=CLASSES, freeze_backbone_batch_norms=False, **shape
+    )
+    return RTDetrForObjectDetection(config)
+
+
+def ultralytics_models() -> dict[str, nn.Module]:
+    os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_VERBOSE="0")
+    threads = torch.get_num_threads()
+    from ultralytics.nn import tasks
+
+    torch.set_num_threads(threads)
+    return {
+        "YOLO11s": tasks.DetectionModel("yolo11s.yaml", nc=CLASSES, verbose=False),
+        "RT-DETR-L": tasks.RTDETRDetectionModel("rtdetr-l.yaml", nc=CLASSES, verbose=False),
+    }
+
+
+class Outputs(nn.Module):
+    """A rival's first two results, which are its boxes and scores."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Any:
+        results = self.model(images)
+        return (results.logits, results.pred_boxes) if hasattr(results, "logits") else results[0]
+
+
+@torch.no_grad()
+def settled(model: nn.Module, x: Tensor) -> nn.Module:
+    """With statistics from one batch. Without them values would shrink into slow denormals."""
+    norms = [part for part in model.eval().modules() if isinstance(part, nn.BatchNorm2d)]
+    for norm in norms:
+        norm.train().momentum = 1
+    model(x)
+    return model.eval()
+
+
+def detectors(bench: Bench) -> Iterator[Contest]:
+    if not bench.has("transformers", "timm"):
+        return
+    x = torch.rand(1, 3, bench.size, bench.size, device=bench.device)
+    rival = Outputs(settled(their_rtdetr().to(bench.device), x)).eval()
+    model = settled(build_model("orsso-detr", CLASSES).to(bench.device), x)
+    fused = fuse(model)
+    calls, targets = (
+        {"transformers": inference(rival, x), "ours": inference(fused, x)},
+        {"ours": 1.3},
+    )
+    others = ultralytics_models() if bench.has("ultralytics") else {}
+    for name, other in others.items():
+        others[name] = Outputs(settled(other.to(bench.device), x).fuse(verbose=False)).eval()  # type: ignore[operator]
+        calls[f"Ultralytics {name}"] = inference(others[name], x)
+
+    if bench.cuda:
+        calls["transformers, bf16"] = torch.autocast("cuda", torch.bfloat16)(calls["transformers"])
+        half, targets = fuse(model).bfloat16(), {"ours, bf16, graph": 3}
+        calls["ours, bf16, graph"] = _graphed(half, x.bfloat16())
+        if bench.has("triton"):
+            calls["ours, bf16, graph, Triton"] = _graphed(use_kernels(fuse(half)), x.bfloat16())
+    elif bench.has("onnx", "onnxruntime", "openvino", "nncf"):
+        rivals = {"transformers": rival} | {f"Ultralytics {k}": others[k] for k in [*others][:1]}
+        calls |= _exported(fused, rivals, x)
+        targets |= {"ours, OpenVINO": 1.7, "ours, OpenVINO int8": 4}
+    name = f"Detector, 1×3×{bench.size}×{bench.size}"
+    yield Contest(name, calls, flops_of(inference(model, x)), 0, targets, repeats=11)
+
+
+def _graphed(model: nn.Module, x: Tensor) -> Call:
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):  # capturing can't wait for kernels to be chosen or compiled
+        for _ in range(3):
+            model(x)
+    torch.cuda.current_stream().wait_stream(side)
+    with torch.cuda.graph(graph):
+        results = model(x)
+    return lambda: (graph.replay(), model, x, results)  # which must outlive the graph
+
+
+def _exported(ours: Any, rivals: dict[str, Any], x: Tensor) -> dict[str, Call]:
+    from io import BytesIO
+
+    from rsdet_reference.exporting.graphs import quantized, to_onnx
+    from rsdet_reference.inference.exported import compile_openvino, import_runtime, onnx_session
+
+    graphs, calls = {"ours": to_onnx(ours, x.shape[-1]).SerializeToString()}, {}
+    for name, rival in rivals.items():
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore")
+            file: Any = BytesIO()
+            torch.onnx.export(
+                rival, (x,), file, input_names=["images"], opset_version=17, dynamo=False
+            )
+        graphs[name] = file.getvalue()
+    pixels, core = {"images": x.numpy()}, import_runtime("openvino").Core()
+    for name, graph in graphs.items():
+        if not name.startswith("Ultralytics"):
+            calls[f"{name}, ONNX Runtime"] = lambda s=onnx_session(graph): s.run(None, pixels)  # noqa: B008
+            int8 = compile_openvino(quantized(core.read_model(graph), [x[0], x[0].flip(1)]))
+            calls[f"{name}, OpenVINO int8"] = lambda run=int8: run(pixels)
+        fp32 = compile_openvino(core.read_model(graph))
+        calls[f"{name}, OpenVINO"] = lambda run=fp32: run(pixels)  # type: ignore[misc]
+    return calls  # type: ignore[return-value]
+
+
+def training_steps(bench: Bench) -> Iterator[Contest]:
+    """Forward with the losses, backward, and AdamW, on four images with six objects each."""
+    if not bench.has("transformers", "timm", "scipy"):
+        return
+    sides, peaks = ("transformers", "ours"), {}
+    for side in () if bench.cuda else sides:
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+            peaks[side] = fresh.submit(_peak_of_a_step, side, bench).result()
+    calls = {side: _step(side, bench) for side in sides}
+    name = f"Training step, 4×3×{bench.size}×{bench.size}"
+    flops = flops_of(calls["ours"])
+    yield Contest(name, calls, flops, 0, {"ours": 1.3}, repeats=3, facts={"peak_gib": peaks})
+
+
+def _peak_of_a_step(side: str, bench: Bench) -> float | None:
+    import transformers.models.rt_detr.modeling_rt_detr  # noqa: F401  (both hold the same imports)
+
+    _step(side, bench)()
+    return peak_gib()
+
+
+def _step(side: str, bench: Bench) -> Call:
+    images = torch.rand(4, 3, bench.size, bench.size, device=bench.device)
+    centres = 0.1 + 0.8 * torch.rand(6, 2, device=bench.device)
+    labels = torch.arange(6, device=bench.device)
+    if side == "ours":  # as `rsdet train` lays it out
+        model: nn.Module = build_model("orsso-detr", CLASSES)
+        lay_out_for_training(model)
+        images = images.contiguous(memory_format=torch.channels_last)
+        truth: Any = Objects(torch.cat([centres - 0.05, centres + 0.05], 1) * bench.size, labels)
+    else:
+        model, boxes = their_rtdetr(), torch.cat([centres, torch.full_like(centres, 0.1)], 1)
+        truth = {"boxes": boxes, "class_labels": labels}
+    optimizer = torch.optim.AdamW(model.to(bench.device).train().parameters(), 1e-5, fused=True)
+
+    def step() -> None:
+        with torch.autocast(bench.device.type, torch.bfloat16, enabled=bench.cuda):
+            if side == "ours":
+                loss = sum(model(images, [truth] * 4).values())
+            else:
+                loss = model(images, labels=[truth] * 4).loss
+        loss.backward()  # type: ignore[attr-defined]
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step

@@ -1,0 +1,92 @@
+"""Our blocks and detector beside their rivals, each with its target and the hardware's floor."""
+
+import argparse
+import math
+from pathlib import Path
+from typing import Any
+
+import block_contests
+import model_contests
+import torch
+from contest import Bench, Contest
+from report import save_report
+from timing import race
+
+GROUPS = {
+    "blocks": [block_contests.fused_blocks, block_contests.fcm_training],
+    "condconv": [block_contests.cond_conv],
+    "dyt": [block_contests.dyt],
+    "detector": [model_contests.detectors],
+    "training": [model_contests.training_steps],
+}
+Row = dict[str, Any]
+
+
+def measure(contest: Contest, bench: Bench, limits: dict[str, float], repeats: int | None) -> Row:
+    repeats = repeats or (max(20, contest.repeats) if bench.cuda else contest.repeats)
+    timings = race(contest.calls, repeats, bench.device)
+    floor = max(contest.flops / limits["gflops"], contest.bytes / limits["gigabytes"]) / 1e6
+    baseline = next(iter(timings.values()))["median_ms"]
+    print(f"{contest.name}: floor {floor:.3g} ms", *contest.facts.items())
+    for name, timing in timings.items():
+        timing["speed_up"] = round(baseline / timing["median_ms"], 2)
+        target = f", target {contest.targets[name]}×" if name in contest.targets else ""
+        shown = f"{timing['median_ms']:9.3f} ± {timing['iqr_ms']:<8.3f}ms {timing['speed_up']:.2f}×"
+        print(f"  {name:34}{shown}{target}", flush=True)
+    about = {"name": contest.name, "repeats": repeats, "floor_ms": round(floor, 4)}
+    return about | {"targets": contest.targets, **contest.facts, "timings": timings}
+
+
+def plot(rows: list[Row], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    bars = [(row, name) for row in rows for name in row["targets"]]
+    figure = Figure(figsize=(9, 1 + 0.28 * len(bars)), layout="constrained")
+    axes, places = figure.add_subplot(xlabel="speed-up over the rival"), range(len(bars))
+    labels = [row["name"] + name.removeprefix("ours") for row, name in bars]
+    reached = [row["timings"][name]["speed_up"] for row, name in bars]
+    axes.barh(places, reached, tick_label=labels, color="#9cc3e6", label="measured")
+    axes.plot([row["targets"][name] for row, name in bars], places, "k|", ms=14, label="target")
+    floors = [
+        math.nan
+        if "int8" in name
+        else next(iter(row["timings"].values()))["median_ms"] / row["floor_ms"]
+        for row, name in bars
+    ]
+    axes.plot(floors, places, "x", color="#b5442e", label="at the floor")
+    axes.axvline(1, color="grey", linewidth=1)
+    axes.set(xlim=(0, 1.15 * max(*reached, 4)), ylim=(len(bars) - 0.5, -0.5))
+    axes.legend(loc="upper right")
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
+    parser.add_argument("--size", type=int, default=640, help="the image's side; a multiple of 32")
+    parser.add_argument("--repeats", type=int, help="by default from 3 to 101, by the work")
+    parser.add_argument("--cpu", action="store_true", help="even where there is a GPU")
+    parser.add_argument("--out", type=Path, default=Path("runs/rivals.json"))
+    options = parser.parse_args()
+    if options.size < 160 or options.size % 32 or (options.repeats or 2) < 2:
+        parser.error("--size must be a multiple of 32 from 160 up, and --repeats at least 2")
+
+    cuda = torch.cuda.is_available() and not options.cpu
+    bench, rows = Bench(torch.device("cuda" if cuda else "cpu"), options.size), []
+    torch.manual_seed(0)
+    torch.backends.cudnn.benchmark = True
+    print("GFLOP/s and GB/s:", limits := bench.limits())
+    rivals = ("timm", "transformers", "triton", "onnxruntime", "openvino", "nncf")
+    for contest in (c for name in options.only for make in GROUPS[name] for c in make(bench)):
+        rows.append(measure(contest, bench, limits, options.repeats))
+        # After each, so that a run that is cut short keeps what it has.
+        results = {"limits": limits, "left_out": sorted(bench.left_out), "rows": rows}
+        save_report(options.out, results, bench.device, *rivals)
+    if any(row["targets"] for row in rows) and bench.has("matplotlib"):
+        plot(rows, options.out.with_suffix(".png"))
+    if bench.left_out:
+        print("Left out, as not installed:", ", ".join(sorted(bench.left_out)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,126 @@
+"""Training and scoring each variant with each seed, so that no finished run is ever repeated."""
+
+import json
+import os
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.distributed import is_torchelastic_launched
+
+from rsdet_blocks.cost import count
+from rsdet_reference.ablation.summary import METRICS, Row, save_summary, summarise
+from rsdet_reference.ablation.variants import find_study
+from rsdet_reference.config import AblationOptions, MachineOptions, take_options
+from rsdet_reference.console import say
+from rsdet_reference.data import Dataset, Split, read_dataset
+from rsdet_reference.data.splits import save_split
+from rsdet_reference.devices import pick_device
+from rsdet_reference.errors import InputError
+from rsdet_reference.evaluation import average_precisions
+from rsdet_reference.evaluation.evaluate import default_split
+from rsdet_reference.files import write_json
+from rsdet_reference.inference import Detector
+from rsdet_reference.training import train
+from rsdet_reference.training.run_folder import RunFolder
+from rsdet_reference.training.settings import Settings, fingerprint, given, text_hash
+
+FORMAT_VERSION = 1
+
+
+def ablate(
+    data: str | os.PathLike[str], out: str | os.PathLike[str] = "runs/ablation", **options: Any
+) -> dict[str, Any]:
+    """Run an ablation as `rsdet ablate` does, or go on with the one in `out`.
+
+    `options` are the fields of `AblationOptions`, `MachineOptions`, `TrainOptions` and
+    `ModelOptions`. Returns what ablation.json holds.
+    """
+    if is_torchelastic_launched():
+        raise InputError("ablate starts its own processes; use --devices in place of torchrun")
+    started, out, options = time.monotonic(), Path(out), given(options)
+    own = take_options(options, AblationOptions)
+    machine = take_options(options, MachineOptions)
+    pick_device(machine.device)
+    study = find_study(own.preset, own.switches, options.get("model"))
+    variants, first_seed = study.variants(), options.pop("seed", 0)
+    options.setdefault("model", study.model)
+    if clash := options.keys() & variants["baseline"]:
+        raise InputError(f"--{clash.pop()} is one of the switches that this ablation varies")
+    settings = Settings.from_options(options | variants["baseline"])
+    dataset = read_dataset(
+        data, format=settings.format, holdout=settings.holdout, negatives=settings.negatives
+    )
+    split = own.split or default_split(dataset)
+    report = _begin(out, settings, dataset, split)
+
+    # Seed by seed, so that an ablation that is cut short still compares like with like.
+    seeds = range(first_seed, first_seed + (own.seeds or study.seeds))
+    runs: list[Row] = [{"variant": name, "seed": seed} for seed in seeds for name in variants]
+    folders = [RunFolder(out / run["variant"] / f"seed-{run['seed']}") for run in runs]
+    for run, folder in zip(runs, folders, strict=True):
+        if folder.result.exists():
+            run |= json.loads(folder.result.read_text())
+    for run, folder in zip(runs, folders, strict=True):
+        limit = machine.stop_after_minutes
+        left = None if limit is None else limit - (time.monotonic() - started) / 60
+        if "AP" in run or (left is not None and left <= 0):
+            continue
+        say(f"\n{run['variant']}, seed {run['seed']}")
+        choices = options | variants[run["variant"]] | asdict(machine) | {"seed": run["seed"]}
+        try:
+            run |= _one_run(folder, dataset, data, split, choices | {"stop_after_minutes": left})
+        except Exception as error:  # whatever it was, the other runs go ahead
+            run["error"] = str(error) or type(error).__name__
+            say(f"This run failed: {run['error']}")
+        _save(out, report, runs)
+        if not run.keys() & {"AP", "error"}:
+            break  # the time is up
+    return _save(out, report, runs)
+
+
+def _begin(out: Path, settings: Settings, data: Dataset, split: Split) -> dict[str, Any]:
+    """What all the runs share. Runs from other settings must not come into one table."""
+    scored = [[part.tolist() for part in s.objects] for s in data.require_split(split)]
+    shared = asdict(settings) | asdict(settings.recipe) | {"split": split}
+    shared["data"] = text_hash(fingerprint(data), save_split(data), scored)
+    shared = json.loads(json.dumps({k: v for k, v in shared.items() if k != "recipe"}))
+    if (file := out / "ablation.json").exists():
+        earlier = json.loads(file.read_text())["settings"]
+        changed = [name for name, value in shared.items() if earlier.get(name) != value]
+        if changed and any(out.glob("*/seed-*/*")):
+            raise InputError(f"{out} holds an ablation with another {changed[0]}; change --out")
+    out.mkdir(parents=True, exist_ok=True)
+    write_json(file, report := {"format_version": FORMAT_VERSION, "settings": shared})
+    return report
+
+
+def _one_run(
+    folder: RunFolder,
+    dataset: Dataset,
+    data: str | os.PathLike[str],
+    split: Split,
+    options: dict[str, Any],
+) -> Row:
+    """Its figures, or nothing if it stopped before its end."""
+    resume = folder.checkpoint.exists()
+    weights = train(data, folder.path, resume=resume, overwrite=not resume, **options)
+    if not folder.is_finished():
+        return {}
+    detector = Detector.load(weights, device=options["device"])
+    scores, card = average_precisions(detector, dataset, dataset.split(split)), detector.card
+    cost = count(card.build(), torch.zeros(1, card.bands.channels, card.size, card.size))
+    result = {name: scores[name] for name in (*METRICS, "AP75", "APm", "APl")}
+    result |= {"parameters": cost.parameters, "gflops": cost.flops / 1e9}
+    write_json(folder.result, result)
+    folder.checkpoint.unlink()  # three times the weights, and of no more use
+    return result
+
+
+def _save(out: Path, report: dict[str, Any], runs: list[Row]) -> dict[str, Any]:
+    report = report | {"variants": summarise(runs), "runs": runs}
+    write_json(out / "ablation.json", report, indent=1)
+    save_summary(out, report["variants"])
+    return report

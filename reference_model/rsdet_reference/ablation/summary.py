@@ -1,0 +1,85 @@
+"""An ablation's runs as one table and one plot."""
+
+import csv
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from matplotlib.figure import Figure
+from scipy.stats import ttest_ind_from_stats
+
+from rsdet_reference.files import replacing
+
+METRICS = ("AP50", "AP", "APs")
+Row = dict[str, Any]
+
+
+def summarise(runs: Sequence[Row]) -> list[Row]:
+    """A row for each variant: means, sample deviations, and Welch's t-test against the first."""
+    rows: list[Row] = []
+    for variant in dict.fromkeys(run["variant"] for run in runs):
+        scored = [run for run in runs if run["variant"] == variant and "AP" in run]
+        row = {"variant": variant, "seeds": len(scored)}
+        row |= {name: scored[0][name] if scored else None for name in ("parameters", "gflops")}
+        for metric in METRICS:
+            values = [run[metric] for run in scored if run[metric] is not None]
+            row[metric] = fmean(values) if values else None
+            row[f"{metric}_std"] = stdev(values) if len(values) > 1 else None
+            row[f"{metric}_p"] = _p_value(row, rows[0], metric) if rows else None
+        rows.append(row)
+    return rows
+
+
+def _p_value(row: Row, baseline: Row, metric: str) -> float | None:
+    sides = [(side[metric], side[f"{metric}_std"], side["seeds"]) for side in (row, baseline)]
+    if any(std is None for _, std, _ in sides) or not any(std for _, std, _ in sides):
+        return None
+    p = float(ttest_ind_from_stats(*sides[0], *sides[1], equal_var=False).pvalue)
+    return None if math.isnan(p) else p
+
+
+def as_markdown(rows: Sequence[Row]) -> str:
+    def shown(value: float | None, pattern: str, scale: float = 1) -> str:
+        return "–" if value is None else format(value * scale, pattern)
+
+    def cells(row: Row) -> list[str]:
+        scores = [
+            shown(row[m], ".1f", 100)
+            + (f" ± {100 * row[f'{m}_std']:.1f}" if row[f"{m}_std"] else "")
+            for m in METRICS
+        ]
+        tests = [shown(row[f"{metric}_p"], ".2g") for metric in METRICS]
+        cost = shown(row["parameters"], ","), shown(row["gflops"], ".2f")
+        return [row["variant"], str(row["seeds"]), *scores, *cost, *tests]
+
+    header = [
+        "Switches on",
+        "Seeds",
+        *METRICS,
+        "Parameters",
+        "GFLOPs",
+        *(f"p, {m}" for m in METRICS),
+    ]
+    lines = [header, ["---"] * len(header), *map(cells, rows)]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def save_summary(folder: Path, rows: Sequence[Row]) -> None:
+    with replacing(folder / "ablation.md") as partial:
+        partial.write_text(as_markdown(rows), encoding="utf-8")
+    with replacing(folder / "ablation.csv") as partial, partial.open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+    figure = Figure(figsize=(10, 1.2 + 0.35 * len(rows)), layout="constrained")
+    for axes, metric in zip(figure.subplots(1, len(METRICS), sharey=True), METRICS, strict=True):
+        means = [math.nan if row[metric] is None else 100 * row[metric] for row in rows]
+        spreads = [100 * (row[f"{metric}_std"] or 0) for row in rows]
+        axes.axvline(means[0], color="grey", linewidth=1)
+        axes.errorbar(means, range(len(rows)), xerr=spreads, fmt="o", capsize=3)
+        axes.set_yticks(range(len(rows)), [row["variant"] for row in rows])
+        axes.set(xlabel=f"{metric}, mean ± standard deviation", ylim=(len(rows) - 0.5, -0.5))
+    with replacing(folder / "ablation.png") as partial:
+        figure.savefig(partial, format="png", dpi=110)

@@ -1,0 +1,40 @@
+"""Fitting a run into a number of minutes."""
+
+from time import monotonic
+
+_MARGIN = 0.005  # of the budget, for what comes before and after the run itself
+
+
+class Clock:
+    """Measures the pace of a run, and says how many more steps its budget allows."""
+
+    def __init__(self) -> None:
+        self.started = self._lapped = self._first_step = monotonic()
+        self.earlier = 0.0  # the seconds of a resumed run's earlier epochs
+        self.closing = 0.0  # the seconds that scoring and saving took after the last epoch
+        self._steps = 0
+
+    def lap(self) -> float:
+        """The seconds since the last lap, or since the start."""
+        before, self._lapped = self._lapped, monotonic()
+        return self._lapped - before
+
+    @property
+    def elapsed(self) -> float:
+        return monotonic() - self.started
+
+    @property
+    def pace(self) -> float:
+        """Seconds for a step, with its share of the work between epochs."""
+        return (monotonic() - self._first_step) / max(1, self._steps)
+
+    def start_stepping(self) -> None:
+        self._first_step = monotonic()
+
+    def step(self) -> None:
+        self._steps += 1
+
+    def steps_left(self, minutes: float, unmeasured: float = 0) -> int:
+        """`unmeasured` is work still to do at the end, counted in steps."""
+        seconds = 60 * minutes * (1 - _MARGIN) - 1 - self.earlier - self.elapsed - self.closing
+        return max(0, int(seconds / self.pace - unmeasured))

@@ -1,0 +1,159 @@
+"""The epochs of a run: train, score, save."""
+
+import math
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from statistics import fmean
+
+import torch.distributed as dist
+from lightning_fabric.loggers import TensorBoardLogger
+
+from rsdet_reference.config import MachineOptions
+from rsdet_reference.console import progress_bar, say
+from rsdet_reference.data import Dataset
+from rsdet_reference.data.loader import Batches
+from rsdet_reference.evaluation.coco_metrics import coco_metrics
+from rsdet_reference.evaluation.evaluate import find_candidates
+from rsdet_reference.inference import Detector
+from rsdet_reference.models.weights import ModelCard, save_weights
+from rsdet_reference.training.clock import Clock
+from rsdet_reference.training.curves import History
+from rsdet_reference.training.run_folder import RunFolder
+from rsdet_reference.training.settings import Settings, fingerprint
+from rsdet_reference.training.trainer import Trainer
+
+_SECONDS_BETWEEN_PLOTS = 20
+
+
+@dataclass
+class Loop:
+    folder: RunFolder
+    settings: Settings
+    dataset: Dataset
+    card: ModelCard
+    batches: Batches
+    trainer: Trainer
+    history: History
+    clock: Clock
+    machine: MachineOptions
+
+    def __post_init__(self) -> None:
+        self.fabric, self.recipe = self.trainer.fabric, self.settings.recipe
+        self.clock.earlier, self._plotted = sum(row["seconds"] for row in self.history), -math.inf
+
+    def go_on(self, most_epochs: int | None) -> None:
+        """Until the run is complete, or has reached a limit that was set for this call."""
+        if self.trainer.finished:
+            done = f"{self.folder.path} has done {len(self.history)} epochs already"
+            say(f"{done}; raise --{'minutes' if self.recipe.minutes else 'epochs'} to go on.")
+            return
+        say(
+            f"Training {self.settings.model} on {len(self.dataset.split('train'))} images at "
+            f"{self.recipe.size} px, on {self.fabric.world_size} × {self.fabric.device.type}, with "
+            f"the {self.settings.recipe_name} recipe, into {self.folder.path}"
+        )
+        self.clock.start_stepping()
+        last, stop = len(self.history) + (most_epochs or math.inf), False
+        minutes = self.machine.stop_after_minutes
+        while not stop:
+            started = self.clock.elapsed
+            row = {"epoch": len(self.history) + 1, **self._train_epoch()}
+            trained = self.clock.elapsed
+            self.history.append(row | self._validate() | {"seconds": self.clock.lap()})
+            next_end = 2 * self.clock.elapsed - started
+            late = minutes is not None and next_end > 60 * minutes
+            stop = self.fabric.broadcast(self.trainer.finished or len(self.history) >= last or late)
+            if self.fabric.is_global_zero:
+                self._save(stop)
+                self._report(self.history[-1])
+            self.clock.closing = self.clock.elapsed - trained
+        if not self.trainer.finished:
+            say("Stopped as asked. --resume goes on from here.")
+
+    def _title(self, epoch: float) -> str:
+        return f"epoch {epoch:.0f}" + (f"/{self.recipe.epochs}" if self.recipe.epochs else "")
+
+    def _train_epoch(self) -> dict[str, float]:
+        losses, skipped, title = [], 0, self._title(len(self.history) + 1)
+        with progress_bar() as bar:
+            # The bar spans the whole run, and so does its estimate of the time left.
+            task = bar.add_task(title, total=None, completed=self.trainer.steps)
+            for images, objects in self.batches.of_epoch(len(self.history)):
+                if step_losses := self.trainer.step(images, objects):
+                    losses.append(step_losses)
+                    bar.update(task, description=f"{title}  loss {sum(step_losses.values()):5.2f}")
+                skipped += step_losses is None
+                self._keep_to_the_budget()
+                bar.update(task, completed=self.trainer.steps, total=self.trainer.total_steps)
+                if self.trainer.finished:
+                    break
+        names = losses[0] if losses else ()
+        means = {f"loss_{name}": fmean(step[name] for step in losses) for name in names}
+        total = {"loss": sum(means.values())} if means else {}
+        return {**total, **means, "lr": self.trainer.lr, "skipped": skipped}
+
+    def _keep_to_the_budget(self) -> None:
+        self.clock.step()
+        if self.recipe.minutes:
+            # Until scoring has been timed, an image is taken to cost half as much as in training.
+            scoring = 0 if self.clock.closing else self._validation_images / self.recipe.batch / 2
+            left = self.clock.steps_left(self.recipe.minutes, scoring)
+            self.trainer.end_after(self.fabric.broadcast(left))
+
+    @cached_property
+    def _validation_images(self) -> int:
+        return len(self.dataset.split("val"))
+
+    def _validate(self) -> dict[str, float]:
+        """Each process takes its own images, and all get the result."""
+        if not (samples := self.dataset.split("val")):
+            return {}
+        rank, ranks = self.fabric.global_rank, self.fabric.world_size
+        model = self.trainer.average.model
+        for buffer in model.buffers() if ranks > 1 else ():  # the statistics that will be saved
+            dist.broadcast(buffer, 0)
+        shares = [find_candidates(Detector(model, self.card), self.dataset, samples[rank::ranks])]
+        if ranks > 1:
+            dist.all_gather_object(shares := shares * ranks, shares[0])
+        found = [shares[index % ranks][index // ranks] for index in range(len(samples))]
+        scores = coco_metrics(samples, found, len(self.dataset.class_names)).summary
+        return {f"val_{k}": score for k in ("AP", "AP50") if (score := scores[k]) is not None}
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        return fingerprint(self.dataset)
+
+    def _save(self, last: bool) -> None:
+        if len(self.history) == 1:  # an earlier run's must never lie beside this run's weights
+            self.folder.checkpoint.unlink(missing_ok=True)
+            self.folder.save_split(self.dataset)
+        # Without validation images every epoch ties, and the latest wins.
+        scores = [row.get("val_AP", 0) for row in self.history]
+        if scores[-1] == max(scores):
+            save_weights(self.folder.weights, self.trainer.average.model, self.card)
+        self.folder.save_checkpoint(
+            {
+                "settings": asdict(self.settings),
+                "card": asdict(self.card),
+                "data": self._fingerprint,
+                "history": self.history,
+                "trainer": self.trainer.state_dict(),
+                "finished": self.trainer.finished,
+            }
+        )
+        self.folder.save_history(self.history)
+        if last or self.clock.elapsed > self._plotted + _SECONDS_BETWEEN_PLOTS:
+            self.folder.save_curves(self.history)
+            self._plotted = self.clock.elapsed
+
+    @cached_property
+    def _logger(self) -> TensorBoardLogger:
+        return TensorBoardLogger(self.folder.path, "tensorboard", version="")
+
+    def _report(self, row: dict[str, float]) -> None:
+        shown = [f"{k} {row[k]:.3f}" for k in ("loss", "val_AP50", "val_AP") if k in row]
+        shown += [f"{row['skipped']} steps skipped"] if row["skipped"] else []
+        say(f"{self._title(row['epoch'])}  {'  '.join(shown)}  {row['seconds']:.0f} s")
+        if self.machine.tensorboard:
+            self._logger.log_metrics(row, len(self.history))
+            self._logger.save()

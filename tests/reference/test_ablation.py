@@ -1,0 +1,68 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.stats import ttest_ind
+
+from rsdet_reference import InputError, ablate
+from rsdet_reference.ablation import run as ablation
+from rsdet_reference.ablation.summary import as_markdown, summarise
+from rsdet_reference.ablation.variants import PRESETS
+from tests.reference.datasets import TINY
+from tests.reference.models.test_detr import ABLATION, count_without_memory
+
+
+def test_the_presets_are_the_papers_models():
+    rows = PRESETS["table8"].variants().values()
+    assert [count_without_memory("orsso-detr", 10, **row) for row in rows] == [*ABLATION.values()]
+    assert [row["refine"] for row in rows] == [False] + [True] * 15
+    assert [set(row.values()) for row in PRESETS["table9"].variants().values()] == [{False}, {True}]
+    assert len({tuple(row.values()) for row in PRESETS["i-yolo-v5"].variants().values()}) == 8
+
+
+def test_means_deviations_and_the_t_test():
+    scores = {"baseline": [0.50, 0.52, 0.47], "fcm": [0.55, 0.61, 0.58, 0.56], "dyt": [0.4]}
+    shared = {"APs": None, "parameters": 1000, "gflops": 2}
+    runs = [{"variant": v, "AP": s, "AP50": s, **shared} for v in scores for s in scores[v]]
+    _, fcm, dyt, failed = rows = summarise([*runs, {"variant": "c3k2", "error": "no memory"}])
+    assert fcm["AP_std"] == pytest.approx(np.std(scores["fcm"], ddof=1))
+    assert fcm["AP_p"] == pytest.approx(ttest_ind(*list(scores.values())[:2], equal_var=False)[1])
+    assert (dyt["AP_std"], dyt["AP_p"], failed["seeds"], failed["AP"]) == (None, None, 0, None)
+    assert "| fcm | 4 | 57.5 ± 2.6 | 57.5 ± 2.6 | – | 1,000 | 2.00 |" in as_markdown(rows)
+
+
+def test_it_survives_a_failure_and_an_interruption(coco, tmp_path, monkeypatch):
+    calls, train = [], ablation.train
+
+    def troubled(data, out, **options):
+        calls.append((out.parent.name, options["seed"], options["resume"]))
+        if len(calls) == 2:
+            raise MemoryError
+        if len(calls) == 3:
+            train(data, out, **options, stop_after=1)
+            raise KeyboardInterrupt
+        return train(data, out, **options)
+
+    monkeypatch.setattr(ablation, "train", troubled)
+    options = TINY | {"switches": ["fcm"], "seeds": 2, "epochs": 2}
+    with pytest.raises(KeyboardInterrupt):
+        ablate(coco, tmp_path, **options)
+    assert json.loads((tmp_path / "ablation.json").read_text())["runs"][1]["error"] == "MemoryError"
+
+    report = ablate(coco, tmp_path, **options)
+    assert calls[3:] == [("fcm", 0, False), ("baseline", 1, True), ("fcm", 1, False)]
+    with (tmp_path / "ablation.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["variant"], row["seeds"]) for row in rows] == [("baseline", "2"), ("fcm", "2")]
+    assert int(rows[1]["parameters"]) == count_without_memory("orsso-detr-nano", 3)
+    assert int(rows[0]["parameters"]) < int(rows[1]["parameters"])
+    assert Image.open(tmp_path / "ablation.png").width > 500
+    assert ablate(coco, tmp_path, **options) == report
+    assert len(calls) == 6
+
+    with pytest.raises(InputError, match="another epochs"):
+        ablate(coco, tmp_path, **options | {"epochs": 3})
+    with pytest.raises(InputError, match="no switch 'p2'"):
+        ablate(coco, tmp_path, switches=["p2"])
