@@ -50,7 +50,7 @@ def fcm_training(bench: Bench) -> Iterator[Contest]:
             "ours": training(channels_last(block), channels_last(x)),
             "ours, Triton": training(use_kernels(copy.deepcopy(block)), channels_last(x)),
         }
-        yield Contest(f"FCM, {_shape(x)}, training", calls, flops_of(calls["ours"]))
+        yield Contest(f"FCM, {_shape(x)}, training", calls, 3 * flops_of(inference(block, x)))
 
 
 def cond_conv(bench: Bench) -> Iterator[Contest]:
@@ -63,7 +63,7 @@ def cond_conv(bench: Bench) -> Iterator[Contest]:
         for mode in (inference, training):
             calls = {
                 "timm": mode(rival, x),
-                "timm, channels-last": mode(_Contiguous(rival), channels_last(x)),
+                "timm, channels-last": mode(rival, channels_last(x)),
                 "ours, default layout": mode(ours, x),
                 "ours": mode(packed, channels_last(x)),
             }
@@ -95,14 +95,9 @@ def dyt(bench: Bench) -> Iterator[Contest]:
                 f"DyT, {_shape(x)}, {mode.__name__}",
                 {} if bench.cuda else {"ours": 2.0},
             )
-            yield Contest(name, calls, 0, passes * x.nbytes, targets, repeats=101)
-
-
-class _Contiguous(nn.Sequential):
-    """Some releases of timm take only the default layout, so their users must convert."""
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self[0](x.contiguous())
+            if "ours, Triton" in calls:  # its real targets are its floor, and its other rivals
+                targets = {"ours, Triton": 1}
+            yield Contest(name, calls, 0, passes * x.nbytes, targets, 101, in_a_row=10)
 
 
 def _form(block: CondConv2d, name: str, _: torch.Tensor) -> Any:

@@ -23,6 +23,8 @@ class Contest:
     bytes: float = 0
     targets: dict[str, float] = field(default_factory=dict)
     repeats: int = 21
+    profiles: dict[str, Callable[[], dict[str, float]]] = field(default_factory=dict)  # not torch's
+    in_a_row: int = 1  # calls in one timing on CUDA, so that the launches overlap the work
     facts: dict[str, Any] = field(default_factory=dict)
 
 

@@ -13,17 +13,19 @@ ROOT = Path(__file__).parents[1]
 SECONDS = 470
 MODELS = "timm scipy rich safetensors huggingface_hub"
 TRAINING = f"{MODELS} lightning_fabric faster_coco_eval matplotlib yaml"
-TESTS = "-m pytest -q -p no:cacheprovider"
-# What each needs, its most seconds, and its arguments. The kernels' checks come before any timing.
+PYTEST, CUDA_TESTS = "pytest hypothesis", "-m pytest -q -k cuda tests"
+# What each needs, its most seconds, and its arguments. The kernels' checks come before any timing,
+# and what waits for a compiler comes last.
 JOBS = [
-    ("pytest hypothesis triton", 90, f"{TESTS} tests/kernels/checks.py"),
-    ("", 170, "benchmarks/rivals.py --out benchmarks/results/cuda-rivals.json"),
-    ("pytest hypothesis", 90, f"{TESTS} -k cuda tests/blocks/test_contract.py tests/blocks/test_dyt.py"),
-    (f"pytest hypothesis {MODELS}", 40, f"{TESTS} -k cuda tests/reference/models/test_interface.py"),
-    (f"pytest hypothesis {TRAINING}", 40, f"{TESTS} -k cuda tests/reference/training/test_trainer.py"),
+    (f"{PYTEST} triton", 120, "-m pytest -q tests/kernels/checks.py -k not(compile)"),
+    ("", 200, "benchmarks/rivals.py --out benchmarks/results/cuda-rivals.json"),
+    (PYTEST, 120, f"{CUDA_TESTS}/blocks/test_contract.py tests/blocks/test_dyt.py"),
+    (f"{PYTEST} {MODELS}", 40, f"{CUDA_TESTS}/reference/models/test_interface.py"),
+    (f"{PYTEST} {TRAINING}", 40, f"{CUDA_TESTS}/reference/training/test_trainer.py"),
     (f"fvcore {MODELS}", 90, "benchmarks/run.py --repeats 10 --out benchmarks/results/cuda.json"),
-    ("pytest hypothesis onnx onnxruntime", 200, f"{TESTS} -k cuda tests/blocks/test_contract_graphs.py"),
-]  # fmt: skip
+    (f"{PYTEST} triton", 90, "-m pytest -q tests/kernels/checks.py -k compile"),
+    (f"{PYTEST} onnx onnxruntime", 200, f"{CUDA_TESTS}/blocks/test_contract_graphs.py"),
+]
 
 
 def run(needs: str, seconds: float, arguments: str) -> str:

@@ -4,20 +4,24 @@ import os
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from io import BytesIO
 from multiprocessing import get_context
 from typing import Any
 
 import torch
 from contest import Bench, Call, Contest, flops_of, inference
+from profiles import openvino_shares
 from report import peak_gib
 from torch import Tensor, nn
 
+import rsdet_reference  # loads its parts on first use, so the blocks are measured without them
 from rsdet_blocks import fuse, use_kernels
 from rsdet_blocks.convolve import lay_out_for_training
-from rsdet_reference import build_model
 from rsdet_reference.boxes import Objects
 
 CLASSES = 10
+NEEDED = ("transformers", "timm", "scipy", "rich")
 
 
 def their_rtdetr() -> nn.Module:
@@ -68,11 +72,11 @@ def settled(model: nn.Module, x: Tensor) -> nn.Module:
 
 
 def detectors(bench: Bench) -> Iterator[Contest]:
-    if not bench.has("transformers", "timm"):
+    if not bench.has(*NEEDED):
         return
     x = torch.rand(1, 3, bench.size, bench.size, device=bench.device)
     rival = Outputs(settled(their_rtdetr().to(bench.device), x)).eval()
-    model = settled(build_model("orsso-detr", CLASSES).to(bench.device), x)
+    model = settled(rsdet_reference.build_model("orsso-detr", CLASSES).to(bench.device), x)
     fused = fuse(model)
     calls, targets = (
         {"transformers": inference(rival, x), "ours": inference(fused, x)},
@@ -83,6 +87,7 @@ def detectors(bench: Bench) -> Iterator[Contest]:
         others[name] = Outputs(settled(other.to(bench.device), x).fuse(verbose=False)).eval()  # type: ignore[operator]
         calls[f"Ultralytics {name}"] = inference(others[name], x)
 
+    profiles: dict[str, Any] = {}
     if bench.cuda:
         calls["transformers, bf16"] = torch.autocast("cuda", torch.bfloat16)(calls["transformers"])
         half, targets = fuse(model).bfloat16(), {"ours, bf16, graph": 3}
@@ -91,10 +96,11 @@ def detectors(bench: Bench) -> Iterator[Contest]:
             calls["ours, bf16, graph, Triton"] = _graphed(use_kernels(fuse(half)), x.bfloat16())
     elif bench.has("onnx", "onnxruntime", "openvino", "nncf"):
         rivals = {"transformers": rival} | {f"Ultralytics {k}": others[k] for k in [*others][:1]}
-        calls |= _exported(fused, rivals, x)
+        exported, profiles = _exported(fused, rivals, x)
+        calls |= exported
         targets |= {"ours, OpenVINO": 1.7, "ours, OpenVINO int8": 4}
     name = f"Detector, 1×3×{bench.size}×{bench.size}"
-    yield Contest(name, calls, flops_of(inference(model, x)), 0, targets, repeats=11)
+    yield Contest(name, calls, flops_of(inference(model, x)), 0, targets, 15, profiles)
 
 
 def _graphed(model: nn.Module, x: Tensor) -> Call:
@@ -109,13 +115,13 @@ def _graphed(model: nn.Module, x: Tensor) -> Call:
     return lambda: (graph.replay(), model, x, results)  # which must outlive the graph
 
 
-def _exported(ours: Any, rivals: dict[str, Any], x: Tensor) -> dict[str, Call]:
-    from io import BytesIO
-
+def _exported(
+    ours: Any, rivals: dict[str, Any], x: Tensor
+) -> tuple[dict[str, Call], dict[str, Any]]:
     from rsdet_reference.exporting.graphs import quantized, to_onnx
     from rsdet_reference.inference.exported import compile_openvino, import_runtime, onnx_session
 
-    graphs, calls = {"ours": to_onnx(ours, x.shape[-1]).SerializeToString()}, {}
+    graphs = {"ours": to_onnx(ours, x.shape[-1]).SerializeToString()}
     for name, rival in rivals.items():
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
@@ -125,19 +131,22 @@ def _exported(ours: Any, rivals: dict[str, Any], x: Tensor) -> dict[str, Call]:
             )
         graphs[name] = file.getvalue()
     pixels, core = {"images": x.numpy()}, import_runtime("openvino").Core()
-    for name, graph in graphs.items():
-        if not name.startswith("Ultralytics"):
-            calls[f"{name}, ONNX Runtime"] = lambda s=onnx_session(graph): s.run(None, pixels)  # noqa: B008
-            int8 = compile_openvino(quantized(core.read_model(graph), [x[0], x[0].flip(1)]))
-            calls[f"{name}, OpenVINO int8"] = lambda run=int8: run(pixels)
-        fp32 = compile_openvino(core.read_model(graph))
-        calls[f"{name}, OpenVINO"] = lambda run=fp32: run(pixels)  # type: ignore[misc]
-    return calls  # type: ignore[return-value]
+    calls: dict[str, Call] = {}
+    models = {f"{name}, OpenVINO": core.read_model(graph) for name, graph in graphs.items()}
+    for name in ("ours", "transformers"):
+        calls[f"{name}, ONNX Runtime"] = partial(onnx_session(graphs[name]).run, None, pixels)
+        models[f"{name}, OpenVINO int8"] = quantized(core.read_model(graphs[name]), [x[0]])
+    calls |= {name: partial(compile_openvino(model), pixels) for name, model in models.items()}
+
+    def profile(model: Any) -> dict[str, float]:
+        return openvino_shares(compile_openvino(model, PERF_COUNT=True), pixels)
+
+    return calls, {name: partial(profile, model) for name, model in models.items()}
 
 
 def training_steps(bench: Bench) -> Iterator[Contest]:
     """Forward with the losses, backward, and AdamW, on four images with six objects each."""
-    if not bench.has("transformers", "timm", "scipy"):
+    if not bench.has(*NEEDED):
         return
     sides, peaks = ("transformers", "ours"), {}
     for side in () if bench.cuda else sides:
@@ -161,7 +170,7 @@ def _step(side: str, bench: Bench) -> Call:
     centres = 0.1 + 0.8 * torch.rand(6, 2, device=bench.device)
     labels = torch.arange(6, device=bench.device)
     if side == "ours":  # as `rsdet train` lays it out
-        model: nn.Module = build_model("orsso-detr", CLASSES)
+        model: nn.Module = rsdet_reference.build_model("orsso-detr", CLASSES)
         lay_out_for_training(model)
         images = images.contiguous(memory_format=torch.channels_last)
         truth: Any = Objects(torch.cat([centres - 0.05, centres + 0.05], 1) * bench.size, labels)

@@ -17,9 +17,10 @@ class FCM(nn.Module):
         self.semantic = nn.Sequential(
             conv(narrow, narrow, 3), conv(narrow, narrow, 3), conv(narrow, width)
         )
-        self.spatial, self.project = conv(width - narrow, width), conv(width, width)
+        self.spatial = conv(width - narrow, width)
         self.depthwise = nn.Conv2d(width, width, 3, padding=1, groups=width)
         self.pixel_gate = nn.Sequential(nn.Conv2d(width, 1, 1), nn.BatchNorm2d(1))
+        self.project = conv(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
         semantic, spatial = self.semantic(x[:, : self.narrow]), self.spatial(x[:, self.narrow :])
@@ -41,10 +42,11 @@ class EUCB(nn.Module):
 class C3K2(nn.Module):
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self.expand, self.merge = conv(inputs, width), conv(3 * width // 2, width)
+        self.expand = conv(inputs, width)
         self.bottleneck = nn.Sequential(
             conv(width // 2, width // 4, 3), conv(width // 4, width // 2, 3)
         )
+        self.merge = conv(3 * width // 2, width)
 
     def forward(self, x: Tensor) -> Tensor:
         first, second = self.expand(x).chunk(2, dim=1)

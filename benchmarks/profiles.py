@@ -1,6 +1,6 @@
 """Where the time of our side of a contest goes, by operator."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 import torch
@@ -12,12 +12,13 @@ _SHOWN = 8
 def torch_shares(call: Call) -> dict[str, float]:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         call()
-    return _largest(Counter({e.key: e.self_cpu_time_total for e in profile.key_averages()}))
+    return _largest({event.key: event.self_cpu_time_total for event in profile.key_averages()})
 
 
 def openvino_shares(compiled: Any, inputs: dict[str, Any]) -> dict[str, float]:
     """`compiled` must count: PERF_COUNT."""
-    request, seconds = compiled.create_infer_request(), Counter[str]()
+    request = compiled.create_infer_request()
+    seconds: dict[str, float] = defaultdict(float)
     for _ in range(3):
         request.infer(inputs)
     for node in request.profiling_info:
@@ -26,5 +27,8 @@ def openvino_shares(compiled: Any, inputs: dict[str, Any]) -> dict[str, float]:
     return _largest(seconds)
 
 
-def _largest(times: Counter[str]) -> dict[str, float]:
-    return {name: round(time / times.total(), 3) for name, time in times.most_common(_SHOWN)}
+def _largest(times: dict[str, float]) -> dict[str, float]:
+    return {
+        name: round(time / sum(times.values()), 3)
+        for name, time in Counter(times).most_common(_SHOWN)
+    }

@@ -3,8 +3,7 @@
 import json
 import platform
 import re
-from importlib.metadata import version
-from importlib.util import find_spec
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +22,9 @@ def save_report(path: Path, results: dict[str, Any], device: torch.device, *pack
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
         "system": f"{platform.system()} {platform.machine()}",
     }
-    present = [name for name in ("torch", *packages) if find_spec(name)]
-    versions = {"python": platform.python_version(), **{name: version(name) for name in present}}
+    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    providers = packages_distributions()  # such as onnxruntime-gpu for onnxruntime
+    versions |= {name: version(providers[name][0]) for name in packages if name in providers}
     report = {"format_version": FORMAT_VERSION, "hardware": hardware, "versions": versions}
     text = json.dumps(report | results, indent=1)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,32 +10,43 @@ import block_contests
 import model_contests
 import torch
 from contest import Bench, Contest
+from profiles import torch_shares
 from report import save_report
 from timing import race
 
 GROUPS = {
+    "detector": [model_contests.detectors],
     "blocks": [block_contests.fused_blocks, block_contests.fcm_training],
     "condconv": [block_contests.cond_conv],
     "dyt": [block_contests.dyt],
-    "detector": [model_contests.detectors],
     "training": [model_contests.training_steps],
 }
 Row = dict[str, Any]
 
 
-def measure(contest: Contest, bench: Bench, limits: dict[str, float], repeats: int | None) -> Row:
+def measure(contest: Contest, bench: Bench, repeats: int | None) -> Row:
     repeats = repeats or (max(20, contest.repeats) if bench.cuda else contest.repeats)
-    timings = race(contest.calls, repeats, bench.device)
-    floor = max(contest.flops / limits["gflops"], contest.bytes / limits["gigabytes"]) / 1e6
+    timings, profiles = race(contest.calls, repeats, bench.device, contest.in_a_row), {}
     baseline = next(iter(timings.values()))["median_ms"]
-    print(f"{contest.name}: floor {floor:.3g} ms", *contest.facts.items())
+    print(contest.name, *contest.facts.items())
     for name, timing in timings.items():
         timing["speed_up"] = round(baseline / timing["median_ms"], 2)
         target = f", target {contest.targets[name]}×" if name in contest.targets else ""
         shown = f"{timing['median_ms']:9.3f} ± {timing['iqr_ms']:<8.3f}ms {timing['speed_up']:.2f}×"
         print(f"  {name:34}{shown}{target}", flush=True)
-    about = {"name": contest.name, "repeats": repeats, "floor_ms": round(floor, 4)}
-    return about | {"targets": contest.targets, **contest.facts, "timings": timings}
+        if timing["speed_up"] < contest.targets.get(name, 0) and not bench.cuda:
+            profiles[name] = contest.profiles.get(
+                name, partial(torch_shares, contest.calls[name])
+            )()
+    work = {"name": contest.name, "flops": contest.flops, "bytes": contest.bytes, **contest.facts}
+    results = {"repeats": repeats, "timings": timings, "profiles": profiles}
+    return work | {"targets": contest.targets} | results
+
+
+def add_floors(rows: list[Row], limits: dict[str, float]) -> None:
+    for row in rows:
+        floor = max(row["flops"] / limits["gflops"], row["bytes"] / limits["gigabytes"]) / 1e6
+        row["floor_ms"] = float(f"{floor:.3g}")
 
 
 def plot(rows: list[Row], path: Path) -> None:
@@ -75,13 +87,17 @@ def main() -> None:
     bench, rows = Bench(torch.device("cuda" if cuda else "cpu"), options.size), []
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
-    print("GFLOP/s and GB/s:", limits := bench.limits())
     rivals = ("timm", "transformers", "triton", "onnxruntime", "openvino", "nncf")
-    for contest in (c for name in options.only for make in GROUPS[name] for c in make(bench)):
-        rows.append(measure(contest, bench, limits, options.repeats))
-        # After each, so that a run that is cut short keeps what it has.
+    limits = bench.limits()
+    for group in options.only:
+        for contest in (contest for make in GROUPS[group] for contest in make(bench)):
+            rows.append(measure(contest, bench, options.repeats))
+        # A busy neighbour can only lower these rates, so the best of all groups count.
+        limits = {name: max(rate, limits[name]) for name, rate in bench.limits().items()}
+        add_floors(rows, limits)
         results = {"limits": limits, "left_out": sorted(bench.left_out), "rows": rows}
-        save_report(options.out, results, bench.device, *rivals)
+        save_report(options.out, results, bench.device, *rivals)  # kept if the run is cut short
+    print("GFLOP/s and GB/s:", limits)
     if any(row["targets"] for row in rows) and bench.has("matplotlib"):
         plot(rows, options.out.with_suffix(".png"))
     if bench.left_out:

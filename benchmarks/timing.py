@@ -12,7 +12,7 @@ Timing = dict[str, float]
 
 
 def race(
-    calls: Mapping[Key, Callable[[], object]], repeats: int, device: torch.device
+    calls: Mapping[Key, Callable[[], object]], repeats: int, device: torch.device, in_a_row: int = 1
 ) -> dict[Key, Timing]:
     """For each call the median milliseconds, their interquartile range, and CUDA's peak memory."""
     cuda = device.type == "cuda"
@@ -22,7 +22,9 @@ def race(
     samples: dict[Key, list[float]] = {key: [] for key in calls}
     for _ in range(repeats):
         for key, call in calls.items():
-            samples[key].append(_cuda_milliseconds(call) if cuda else _cpu_milliseconds(call))
+            samples[key].append(
+                _cuda_milliseconds(call, in_a_row) if cuda else _cpu_milliseconds(call)
+            )
 
     timings = {}
     for key, values in samples.items():
@@ -40,14 +42,15 @@ def _cpu_milliseconds(call: Callable[[], object]) -> float:
     return 1000 * (time.perf_counter() - started)
 
 
-def _cuda_milliseconds(call: Callable[[], object]) -> float:
+def _cuda_milliseconds(call: Callable[[], object], times: int) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     torch.cuda.synchronize()
     start.record()
-    call()
+    for _ in range(times):
+        call()
     end.record()
     end.synchronize()
-    return start.elapsed_time(end)
+    return start.elapsed_time(end) / times
 
 
 def _peak_bytes(call: Callable[[], object]) -> int:

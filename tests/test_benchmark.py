@@ -1,11 +1,16 @@
 """That the benchmark runs and reports what it says. Speed itself is not tested."""
 
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
+
+import rsdet_blocks
+from tests.helpers import redraw
 
 SCRIPT = Path(__file__).parents[1] / "benchmarks/run.py"
 
@@ -26,3 +31,29 @@ def test_every_block_and_model_is_measured(tmp_path):
     ours, theirs = rows["orsso-detr"], rows[rows["orsso-detr"]["baseline"]]
     for mode, ratio in ours["time_over_baseline"].items():
         assert ratio == pytest.approx(ours[mode]["median_ms"] / theirs[mode]["median_ms"], abs=1e-3)
+
+
+def test_the_rivals_have_ratios_floors_and_a_plot(tmp_path):
+    options = "--only blocks condconv dyt --size 160 --repeats 2 --cpu --out r.json"
+    command = [sys.executable, SCRIPT.with_name("rivals.py"), *options.split()]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    rows = json.loads((tmp_path / "r.json").read_text())["rows"]
+    assert {row["name"].split(",")[0] for row in rows} == {"FCM", "EUCB", "C3K2", "CondConv", "DyT"}
+    for row in rows:
+        rival, ours = next(iter(row["timings"].values())), row["timings"]["ours"]
+        assert ours["speed_up"] == pytest.approx(rival["median_ms"] / ours["median_ms"], abs=0.01)
+        assert row["floor_ms"] > 0
+        assert ("ours" in row["profiles"]) == (ours["speed_up"] < row["targets"]["ours"])
+    assert (tmp_path / "r.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "widths", "options"),
+    [("FCM", [16], {}), ("EUCB", [16], {}), ("C3K2", [16, 8], {"num_blocks": 1})],
+)
+def test_the_plain_rivals_compute_what_our_blocks_do(name, widths, options):
+    ours = redraw(getattr(rsdet_blocks, name)(*widths, **options)).eval()
+    rival = runpy.run_path(SCRIPT.with_name("plain.py"))[name](*widths).eval()
+    rival.load_state_dict(dict(zip(rival.state_dict(), ours.state_dict().values(), strict=True)))
+    x = torch.randn(2, 16, 5, 6)
+    torch.testing.assert_close(rival(x), ours(x))

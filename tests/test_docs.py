@@ -19,6 +19,7 @@ from tests.reference.datasets import write_nwpu, write_yolo
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 ULTRALYTICS = ROOT / "docs/integrations/ultralytics.md"
+SLOW = ("ablate", "demo", "download", "export")  # only parsed, as they have their own tests
 MODULES = [module.name for module in pkgutil.walk_packages(rsdet_blocks.__path__, "rsdet_blocks.")]
 
 
@@ -57,7 +58,7 @@ def test_examples(page, small_world):
             exec(code, namespace)
         for line in code.replace("\\\n", " ").splitlines() if language == "sh" else []:
             program, *arguments = shlex.split(line, comments=True) or [""]
-            if program == "rsdet" and arguments[0] in ("download", "demo"):  # have their own tests
+            if program == "rsdet" and arguments[0] in SLOW:
                 cli.app.parse_args(arguments, exit_on_error=False)
             elif program == "rsdet":
                 assert cli.run(arguments) == 0, line

@@ -260,6 +260,7 @@ def export(
     out: Path | None = None,
     int8: Flag = False,
     data: Path | None = None,
+    data_format: Format | None = None,
     max_loss: float = 1.0,
     size: int | None = None,
     queries: int | None = None,
@@ -279,6 +280,8 @@ def export(
         Quantize the convolutions. Needs --data.
     data
         The dataset whose training images calibrate int8, and check the result.
+    data_format
+        That dataset's format; by default it is recognised from the files.
     max_loss
         The most AP, in percentage points, that int8 may lose.
     size
@@ -289,7 +292,7 @@ def export(
         Print the path and the check's figures as JSON.
     """
     choices = {"int8": int8, "data": data, "max_loss": max_loss, "size": size, "queries": queries}
-    report = api.export(weights, out, format=format, **choices)  # type: ignore[arg-type]
+    report = api.export(weights, out, format=format, data_format=data_format, **choices)  # type: ignore[arg-type]
     (_print_json if json else print_export)(report)
 
 

@@ -67,7 +67,7 @@ class ModelOptions:
     factorized
         Let the downsampling experts share their spatial part, as the paper's counts need.
     overlap_hint
-        Tell each query how much a better one overlaps it, which short runs need. Not the paper's.
+        Tell each query how much a better one overlaps it; ours, for short runs.
     res2
         Use Res2Units in the YOLO backbone.
     dense
@@ -100,7 +100,8 @@ class TrainOptions:
     Parameters
     ----------
     model
-        orsso-detr (the default), orsso-detr-small, orsso-detr-nano, rtdetr-r18, i-yolo-v5 or yolov5s.
+        orsso-detr (the default), orsso-detr-small, orsso-detr-nano, rtdetr-r18, i-yolo-v5 or
+        yolov5s.
     init
         Starting weights: coco, none, a local file, or a timm model such as resnet18.a1_in1k.
     recipe
@@ -160,7 +161,7 @@ class MachineOptions:
     workers
         Processes that load images; by default up to 8 for each GPU, and none on the CPU.
     stop_after_minutes
-        Stop after the last epoch that fits into this time, to go on later.
+        Save and stop within this time, to go on later.
     tensorboard
         Also log each epoch for TensorBoard.
     """

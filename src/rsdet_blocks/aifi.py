@@ -28,7 +28,7 @@ def sine_positions(x: Tensor) -> Tensor:
     """(H·W, C) codes for a map's cells: sines and cosines of the row, then of the column."""
     _, channels, height, width = x.shape
     steps = torch.arange((channels + 3) // 4, device=x.device)
-    frequencies = 10_000 ** (-4 * steps / channels)
+    frequencies = torch.pow(10_000, -4 * steps / channels)
     cells = torch.arange(height * width, device=x.device)[:, None]
     rows, columns = cells // width * frequencies, cells % width * frequencies
     codes = torch.cat([rows.sin(), rows.cos(), columns.sin(), columns.cos()], dim=1)

@@ -29,6 +29,8 @@ def convolve(x: Tensor, kernel: Tensor, stride: int, padding: int) -> Tensor:
 
 class Conv2d(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
+        if self.bias is not None:  # `fuse` has folded a norm into it
+            return super().forward(x)
         return convolve(x, self.weight, self.stride[0], int(self.padding[0]))
 
 

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
 
-from rsdet_blocks import convolve
+from rsdet_blocks import ConvNormAct, convolve, fuse
 from tests.blocks.test_contract import values_and_gradients
+from tests.helpers import redraw
 
 
 @pytest.fixture(autouse=True)
@@ -39,3 +40,9 @@ def test_second_derivatives():
 def test_other_convolutions_are_left_alone(options):
     convolve.lay_out_for_training(conv := nn.Conv2d(2, 2, 3, **{"bias": False} | options))
     assert type(conv) is nn.Conv2d
+
+
+def test_a_block_that_is_laid_out_for_training_still_fuses():
+    convolve.lay_out_for_training(block := redraw(ConvNormAct(4, 4, 3)).eval())
+    x = torch.randn(1, 4, 5, 5)
+    assert_close(fuse(block)(x), block(x))

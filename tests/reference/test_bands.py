@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file
 
 from rsdet_reference import Detector, InputError, predict_files, train
-from rsdet_reference.imagery import RGB, load_image
+from rsdet_reference.imagery import RGB, load_image, open_scene
 from rsdet_reference.imagery.bands import fit_bands
 from rsdet_reference.models.starting_weights import start_model
 from tests.reference.datasets import ROWS, TINY, patch_of, png_file, write_text
@@ -95,3 +95,12 @@ def test_weights_from_rgb_spread_over_more_bands(weights):
     stem = start_model("orsso-detr-nano", str(weights), ["a"], in_channels=6).backbone.stem[0].conv
     rgb, x = load_file(weights)["backbone.stem.0.conv.weight"], torch.rand(1, 3, 8, 8)
     torch.testing.assert_close(stem(x.repeat(1, 2, 1, 1)), torch.conv2d(x, rgb, None, 2, 1))
+
+
+def test_transparency_never_passes_for_a_fourth_band(tmp_path):
+    blank = write_raster(tmp_path / "blank.tif", np.zeros((4, 9, 9), "uint8"))
+    bands = fit_bands([blank, write_raster(tmp_path / "infrared.tif", scene(4, "uint8"))])
+    assert bands.chosen == (1, 2, 3, 4)
+    rgba = write_raster(tmp_path / "a.tif", np.full((4, 9, 9), 255, "uint8"))
+    with open_scene(rgba) as opened, pytest.raises(InputError, match=r"band 4 .* is transparency"):
+        bands.check_values(opened)

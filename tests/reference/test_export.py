@@ -12,6 +12,7 @@ from rsdet_reference.cli import run
 from rsdet_reference.exporting import exporter
 from rsdet_reference.models.weights import ModelCard, save_weights
 from tests.helpers import redraw
+from tests.reference.datasets import write_coco
 
 IMAGE = np.random.default_rng(0).integers(256, size=(50, 90, 3), dtype=np.uint8)
 
@@ -65,7 +66,7 @@ def test_a_wrong_graph_is_refused_and_replaces_nothing(weights, tmp_path, monkey
 
 @pytest.mark.parametrize("name", ["a.onnx", "a.xml"])
 def test_int8_keeps_the_ap_of_a_trained_model(trained, name, tmp_path, capsys):
-    weights, data = trained
+    weights, data = trained[0], write_coco(tmp_path / "data", train=range(12), test=range(70, 75))
     command = f"export {weights} --int8 --data {data} --out {tmp_path / name} --max-loss 5 --json"
     assert run(command.split()) == 0
     report = json.loads(capsys.readouterr().out)

@@ -19,7 +19,9 @@ from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.files import new_folder, replacing
 from rsdet_reference.imagery import open_scene
 from rsdet_reference.imagery.drawing import draw_boxes, font_of, preview
+from rsdet_reference.imagery.tiles import tile_grid
 
+_WINDOW = 1024
 _COLUMNS, _PICTURES, _SIDE, _CAPTION = 4, 16, 480, 20
 
 
@@ -69,7 +71,9 @@ def _decode_all(samples: Sequence[Sample]) -> tuple[Counter[str], dict[Sample, s
         for sample in bar.track(samples, description="Opening the images"):
             try:
                 with open_scene(sample.path) as scene:
-                    scene.overview(max(1, max(sample.shape) // _SIDE), [1])
+                    for row in tile_grid(scene.height, scene.width, _WINDOW, 0):
+                        for window in row:
+                            scene.read(window)
                     kinds[f"{scene.bands} × {scene.dtype}"] += 1
             except InputError as error:
                 unreadable[sample] = str(error)

@@ -12,6 +12,8 @@ _PROBES, _PROBE_BYTES = 16, 256
 
 def image_key(path: Path) -> str:
     """A short hash of a file's size and of pieces from all over it. Copies share it."""
+    if not path.exists():  # a link to nothing, which is refused where its pixels are needed
+        return path.name
     with path.open("rb", buffering=0) as file:
         size = file.seek(0, 2)
         digest = hashlib.blake2b(str(size).encode(), digest_size=8)
@@ -26,7 +28,7 @@ def image_key(path: Path) -> str:
 
 def duplicates(samples: Iterable[Sample]) -> list[list[Sample]]:
     """Groups of files with the same bytes. Only those that may be equal are read."""
-    groups = [list(samples)]
+    groups = [[sample for sample in samples if any(sample.shape)]]
     tests: list[Callable[[Path], Hashable]] = [lambda path: path.stat().st_size, image_key, _digest]
     for test in tests:
         alike = defaultdict(list)

@@ -57,14 +57,15 @@ class Labels:
             torch.tensor([a.ignore for a in flat], dtype=torch.bool),
         )
         parts = zip(*(column.split(counts) for column in columns), strict=True)
-        samples = []
+        samples, own_split = [], any(entry.split for entry in self.entries)
         for entry, shape, annotations, part in zip(self.entries, shapes, kept, parts, strict=True):
             regions = [row for row, a in enumerate(annotations) if a.label is None]
             split = entry.split or "train"
+            if own_split and not entry.split:
+                self.note("Took as training images those that lie in no named split", entry.image)
             samples.append(Sample(entry.image, *part, split, shape, regions, entry.id))  # type: ignore[call-arg]
 
         problems = [Problem(*item) for item in self.problems.items()]
-        own_split = any(entry.split for entry in self.entries)
         names, ids = list(classes.values()), list(classes)
         return Dataset(self.path, format, names, ids, samples, problems, own_split)
 

@@ -62,8 +62,9 @@ class Batches:
     def __len__(self) -> int:
         return len(self._plan)
 
-    def of_epoch(self, epoch: int) -> Iterator[Batch]:
-        self._plan.epoch = epoch
+    def of_epoch(self, epoch: int, done: int = 0) -> Iterator[Batch]:
+        """Its batches after the first `done`."""
+        self._plan.epoch, self._plan.done = epoch, done
         for batch in self._loader:
             if isinstance(batch, InputError):
                 raise batch
@@ -75,7 +76,7 @@ class _Plan:
 
     def __init__(self, draws: list[int], recipe: Recipe, rank: int, ranks: int) -> None:
         """`draws` says how often an epoch draws from each image."""
-        self.draws, self.recipe, self.epoch = draws, recipe, 0
+        self.draws, self.recipe, self.epoch, self.done = draws, recipe, 0, 0
         self.rank, self.ranks = rank, ranks
 
     def __len__(self) -> int:
@@ -97,7 +98,8 @@ class _Plan:
             if jitter := self.recipe.size_jitter:
                 size = 32 * round(size * random.uniform(1 - jitter, 1 + jitter) / 32)
             chosen = list(enumerate(order[start : start + batch], start))[self.rank :: self.ranks]
-            yield [Draw(i, seed_from(seed, self.epoch, place), size) for place, i in chosen]
+            if start >= self.done * batch:
+                yield [Draw(i, seed_from(seed, self.epoch, place), size) for place, i in chosen]
 
 
 class _Examples(torch.utils.data.Dataset[Batch | InputError]):

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -106,8 +107,10 @@ def read_xml(path: Path) -> Element:
     parser.StartElementHandler, parser.EndElementHandler = start, end
     parser.CharacterDataHandler, parser.EntityDeclHandler = tree.data, refuse_entity
     parser.buffer_text = True
+    # XML forbids blanks before its declaration. Behind it they keep the lines' numbers.
+    content = re.sub(rb"\A(\s+)(<\?xml.*?\?>)", rb"\2\1", read_bytes(path), count=1)
     try:
-        parser.Parse(read_bytes(path), True)
+        parser.Parse(content, True)
     except InputError:
         raise
     except (expat.ExpatError, LookupError, ValueError) as error:

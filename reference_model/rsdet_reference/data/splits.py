@@ -47,13 +47,25 @@ def restore_split(data: Dataset, saved: SavedSplit) -> Dataset:
     known = {key: split for split in reversed(SPLITS) for key in saved.get(split, ())}
     if not known:
         return data
-    if data.own_split:
-        held = [s for s in data.split("train") if known.get(image_key(s.path)) == "val"]
-        return _with_splits(data, dict.fromkeys(held, "val"))
     found = {sample: known.get(image_key(sample.path)) for sample in data.samples}
-    # Images that were added to the run's dataset don't change its test. Another one is all test.
-    new: Split = "train" if "test" in found.values() else "test"
-    return _with_splits(data, {sample: split or new for sample, split in found.items()})
+    new = [data.name_of(sample) for sample, split in found.items() if not split]
+    if data.own_split:
+        held = [sample for sample in data.split("train") if found[sample] == "val"]
+        seen = [data.name_of(s) for s in data.samples if s.split != "train" == found[s]]
+        problem = Problem("The model was trained on these val or test images", seen)
+        data = _with_splits(data, dict.fromkeys(held, "val"))
+    else:
+        # Images that were added to the run's dataset don't change its test. Another is all test.
+        same = list(found.values()).count("test") > len(saved["test"]) / 2
+        other: Split = "train" if same else "test"
+        what = (
+            "Left out of the test"
+            if same
+            else "Scoring as unseen, though they may be edited copies,"
+        )
+        problem = Problem(f"{what} the images whose bytes the run does not know", new)
+        data = _with_splits(data, {sample: split or other for sample, split in found.items()})
+    return replace(data, problems=data.problems + [problem] * bool(problem.names))
 
 
 def _stratified(groups: list[list[Sample]], share: float) -> list[Sample]:

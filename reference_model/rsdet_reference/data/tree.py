@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 from rsdet_reference.data.dataset import Split
@@ -20,6 +21,8 @@ _SPLIT_WORDS: dict[str, Split] = {
     "val": "val",
     "valid": "val",
     "validation": "val",
+    "eval": "val",
+    "evaluation": "val",
     "test": "test",
     "testing": "test",
 }
@@ -52,7 +55,9 @@ class Tree:
 
     def split_of(self, folder: Path) -> Split | None:
         """The split that a folder's path names. The root's name must be plainly one."""
-        for part in reversed(folder.relative_to(self.root).parts):
+        parts = folder.relative_to(self.root).parts
+        # A plain name and the outermost first: test/train and test/train_station hold classes.
+        for part in (*(part for part in parts if part.lower() in _SPLIT_WORDS), *reversed(parts)):
             if split := split_named(part):
                 return split
         name = self.root.absolute().name.lower()
@@ -68,11 +73,13 @@ class Tree:
             for ancestor in (folder, *folder.parents):
                 below[ancestor].append(folder)
 
-        taken: dict[tuple[Path, str], tuple[Path, Split | None]] = {}
+        claims: dict[tuple[Path, str], list[tuple[int, Path, Split | None]]] = defaultdict(list)
         for home, names in label_files.items():
             stems, split = {key(name) for name in names}, self.split_of(home)
             groups = self._by_nearness(home, below)
             nearest = next((g for g in groups if any(stems & images[f].keys() for f in g)), [])
+            shared = set(nearest[0].parents) | {nearest[0]} if nearest else set()
+            distance = -len(shared & {home, *home.parents})
             for name in names:
                 found = [(f, image) for f in nearest for image in images[f].get(key(name), ())]
                 if len(found) > 1:
@@ -80,20 +87,22 @@ class Tree:
                     raise InputError(
                         f"{home / name} could belong to {first} or to {second}; move one away"
                     )
-                if not found:
-                    labels.note("Left out label files without an image", home / name)
-                elif found[0] in taken:
-                    labels.note("Left out second label files for the same image", home / name)
+                if found:
+                    claims[found[0]].append((distance, home / name, split))
                 else:
-                    taken[found[0]] = home / name, split
+                    labels.note("Left out label files without an image", home / name)
 
         for folder, names in self.files("image").items():
             folder_split = self.split_of(folder)
             for name in names:
-                if pair := taken.get((folder, name)):
-                    yield folder / name, pair[0], pair[1] or folder_split
-                else:
+                if not (own := sorted(claims.get((folder, name), ()), key=itemgetter(0))):
                     labels.note("Left out images without a label file", folder / name)
+                    continue
+                yield folder / name, own[0][1], own[0][2] or folder_split
+                for _, file, _ in own[1:]:
+                    labels.note(
+                        "Left out label files whose image has a nearer or earlier one", file
+                    )
 
     def _by_nearness(self, home: Path, below: dict[Path, list[Path]]) -> Iterator[list[Path]]:
         """Image folders by their closest common ancestor, and then by the names that they share."""
@@ -122,7 +131,10 @@ def by_key(names: Iterable[str]) -> dict[str, list[str]]:
 
 
 def split_named(name: str) -> Split | None:
-    words = re.findall("[a-z]+", name.lower())
+    """From a word in a name, as in val2017, TrainData, testset or VisDrone2019-DET-test-dev."""
+    words = [
+        w.lower().removesuffix("set") for w in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    ]
     return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
 
 
@@ -134,13 +146,14 @@ def _kind(name: str) -> str:
 
 
 def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Follows links, as datasets are often put together from them, but to no folder twice."""
-    seen = set()
+    """Follows links, as datasets are often put together from them, but not in a circle."""
+    above: dict[str, set[str]] = {}  # the real folders on the way to each
     for folder, children, names in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:
+        way = above.pop(folder, set())
+        if (real := os.path.realpath(folder)) in way:
             children.clear()
             continue
-        seen.add(real)
+        above |= {os.path.join(folder, child): way | {real} for child in children}  # noqa: PTH118
         children[:] = sorted(
             child
             for child in children

@@ -108,9 +108,12 @@ def dataset_as_trained(
 ) -> Dataset:
     """Read a dataset, with the split that the model's run made."""
     data = read_dataset(path, format=format, holdout=card.holdout and not card.split)
+    data = restore_split(data, card.split)
+    if not card.split and data.format != "nwpu" and (card.holdout or not data.own_split):
+        say("These weights don't record their split, so they may have seen the scored images.")
     for note in data.notes:
         say(note)
-    return restore_split(data, card.split)
+    return data
 
 
 def average_precisions(

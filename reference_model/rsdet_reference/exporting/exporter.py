@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rsdet_reference.config import Format
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, Sample
 from rsdet_reference.data.sources import Sources
@@ -35,6 +36,7 @@ def export(
     format: Literal["onnx", "openvino"] | None = None,
     int8: bool = False,
     data: str | os.PathLike[str] | None = None,
+    data_format: Format | None = None,
     max_loss: float = 1.0,
     size: int | None = None,
     queries: int | None = None,
@@ -51,7 +53,7 @@ def export(
     if not isinstance(model := detector.model, DetectionModel):
         raise InputError(f"{weights} is exported already; give a training run's weights")
     card = replace(detector.card, config=detector.card.config | {"queries": model.config.queries})
-    dataset = dataset_as_trained(data, card) if data else None
+    dataset = dataset_as_trained(data, card, data_format) if data else None
     images = (
         _training_inputs(detector, dataset, _CALIBRATION_IMAGES if int8 else 3) if dataset else []
     )
@@ -80,7 +82,7 @@ def _destination(
         beside = weights / "model" if weights.is_dir() else weights
         return beside.with_name(beside.stem + "-int8" * int8 + SUFFIXES[format])
     if Path(out).is_dir() or not (Path(out).suffix or Path(out).exists()):
-        return Path(out, "model" + SUFFIXES[format])
+        return Path(out, "model" + "-int8" * int8 + SUFFIXES[format])
     if named != format:
         raise InputError(f"--out must be a folder, or end in {SUFFIXES[format]} for {format}")
     return Path(out)
@@ -131,7 +133,7 @@ def _check_outputs(model: Proposer, exported: Proposer, images: list[Tensor]) ->
 
 
 def _difference(expected: Tensor, actual: Tensor) -> float:
-    """From the likeliest proposals to their nearest in the other set, since ties come in any order."""
+    """From the likeliest proposals to their nearest in the other set: ties come in any order."""
     best = expected[expected[:, 4:].amax(dim=1).argsort(descending=True)[:_COMPARED_ROWS]]
     return torch.cdist(best, actual, p=torch.inf).amin(dim=1).quantile(0.95).item()
 

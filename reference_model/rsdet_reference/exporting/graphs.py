@@ -51,7 +51,7 @@ def to_onnx(model: DetectionModel, size: int) -> Any:
 def write_graph(
     graph: Any, path: Path, card: ModelCard, calibration: Sequence[Tensor] = ()
 ) -> None:
-    """Write an ONNX graph in the format that `path` names; given images to calibrate on, in int8."""
+    """Write an ONNX graph in the format that `path` names; with `calibration`, in int8."""
     if path.suffix.lower() == ".onnx":
         graph = quantized(graph, calibration) if calibration else graph
         graph.metadata_props.add(key=METADATA_KEY, value=card.as_json())

@@ -24,6 +24,7 @@ class Bands:
     chosen: Sequence[int] | None = None  # from 1; None is red, green and blue, wherever they lie
     low: Sequence[float] = ()  # each chosen band's values that become 0 and 1; none for 8 bits
     high: Sequence[float] = ()
+    by_colour: bool = False  # `chosen` was marked red, green and blue, which may lie elsewhere
 
     @property
     def channels(self) -> int:
@@ -42,7 +43,7 @@ class Bands:
         elif self.chosen is None and counts & {1, 3}:
             chosen = scene.colours or ((1, 2, 3) if 3 in counts else (1,))
         elif self.count in counts:
-            chosen = self.chosen
+            chosen = (self.by_colour and scene.colours) or self.chosen
         if not chosen or not self._takes_type_of(scene):
             remedy = "convert it" if chosen else "choose among its bands with --bands"
             raise InputError(
@@ -70,12 +71,19 @@ class Bands:
 
     def check_values(self, scene: Scene) -> None:
         """Refuse values in another unit, such as reflectance for counts. Follows `for_scene`."""
-        if not self.low or not self.chosen:
+        assert self.chosen
+        if scene.bands in self.chosen and _ends_in_a_mask(scene) and _has_data(scene):
+            raise InputError(
+                f"band {scene.bands} of {scene.name} is transparency, but the model reads "
+                f"{self.count} bands of data; give a scene that has them"
+            )
+        if not self.low:
             return
         values = np.concatenate(sample_values(scene, self.chosen))
         low, high = min(self.low), max(self.high)
         if values.size and (
-            np.median(values) > high + _FAR * (high - low) or 0 < values.max() < low / _FAR
+            np.median(values) > high + _FAR * (high - low)
+            or 0 < values.max() < max(low, high / _FAR) / _FAR
         ):
             raise InputError(
                 f"{scene.name} has values from {values.min():g} to {values.max():g}, but the model "
@@ -108,22 +116,24 @@ def load_image(image: ImageLike, bands: Bands = RGB) -> Tensor:
 def fit_bands(images: Sequence[ImageLike], chosen: Sequence[int] | None = None) -> Bands:
     """The bands of the first image, scaled to the values of them all."""
     with open_scene(images[0]) as first:
-        count = first.bands - _ends_in_a_mask(first)
+        count = first.bands - (first.has_alpha and all(map(_ends_in_a_mask, images)))
         if first.dtype == "uint8" and count in (1, 3) and not chosen:
             return RGB
-        chosen = chosen or (count == 3 and first.colours) or range(1, count + 1)
+        colours = first.colours if count == 3 and not chosen else None
+        chosen = chosen or colours or range(1, count + 1)
         _check_choice(chosen, first)
-        bands = Bands(max(count, *chosen), first.dtype, tuple(chosen))
+        bands = Bands(max(count, *chosen), first.dtype, tuple(chosen), by_colour=bool(colours))
     if bands.dtype == "uint8":
         return bands
 
     samples = []
     for image in images:
         with open_scene(image) as scene:
-            bands.for_scene(scene)
-            samples.append(sample_values(scene, chosen))
+            samples.append(sample_values(scene, bands.for_scene(scene).chosen or ()))
     by_band = [np.concatenate(parts) for parts in zip(*samples, strict=True)]
-    low, high = np.transpose([np.percentile(v if v.size else [0], _PERCENTILES) for v in by_band])
+    if empty := [band for band, values in zip(chosen, by_band, strict=True) if not values.size]:
+        raise InputError(f"band {empty[0]} has no data in {first.name}; choose others with --bands")
+    low, high = np.transpose([np.percentile(values, _PERCENTILES) for values in by_band])
     high = np.where(high > low, high, low + np.maximum(1, abs(low)))
     return replace(bands, low=tuple(low.tolist()), high=tuple(high.tolist()))
 
@@ -131,22 +141,31 @@ def fit_bands(images: Sequence[ImageLike], chosen: Sequence[int] | None = None) 
 def sample_values(scene: Scene, chosen: Sequence[int]) -> list[np.ndarray]:
     """Each chosen band's valid values, in 36 patches spread over the scene."""
     height, width = min(64, scene.height), min(64, scene.width)
-    patches = [
-        scene.read(Window(int(left), int(top), width, height)).reshape(scene.bands, -1)
+    windows = [
+        Window(int(left), int(top), width, height)
         for top in np.linspace(0, scene.height - height, 6)
         for left in np.linspace(0, scene.width - width, 6)
     ]
-    pixels = np.concatenate(patches, axis=1)
+    patches = [p for w in windows if not scene.is_blank(w, p := scene.read(w))]
+    if not patches:  # the data may be a narrow strip
+        patches = [scene.overview(max(scene.whole) // 1000 + 1, range(1, scene.bands + 1))]
+    pixels = np.concatenate([patch.reshape(scene.bands, -1) for patch in patches], axis=1)
     valid = ~missing(pixels, scene.nodata) & (pixels[-1] > 0 if scene.has_alpha else True)
     return [pixels[band - 1][valid[band - 1]] for band in chosen]
 
 
-def _ends_in_a_mask(scene: Scene) -> bool:
+def _ends_in_a_mask(image: ImageLike) -> bool:
     """GDAL marks any fourth 8-bit band as transparency, also one that holds near infrared."""
-    if not scene.has_alpha:
-        return False
-    (visible,) = sample_values(scene, [scene.bands])
-    return not visible.size or bool(np.mean(visible == visible.max()) > 0.9)
+    with open_scene(image) as scene:
+        if not scene.has_alpha:
+            return False
+        (visible,) = sample_values(scene, [scene.bands])
+    opaque = 255 if scene.dtype == "uint8" else visible.max(initial=0)
+    return not visible.size or bool(np.mean(visible == opaque) > 0.9)
+
+
+def _has_data(scene: Scene) -> bool:
+    return bool(sample_values(scene, [1])[0].size)
 
 
 def _check_choice(chosen: Sequence[int], scene: Scene) -> None:

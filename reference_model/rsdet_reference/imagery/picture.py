@@ -1,5 +1,6 @@
 """JPEG, PNG and their like, which Pillow decodes whole."""
 
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,9 +33,7 @@ class Picture(Scene):
         if image.width * image.height > MOST_PIXELS:
             raise too_large(name)
         self.name, self._image = name, image
-        # PNG's own method would decode the pixels, to look for a tag behind them.
-        exif = Image.Image.getexif(image) if "exif" in image.info else {}
-        orientation = exif.get(ExifTags.Base.Orientation, 1)
+        orientation = _orientation(image)
         self._turn = _TURNS.get(orientation)
         self.width, self.height = image.size[::-1] if orientation in (5, 6, 7, 8) else image.size
         self.dtype = _DEEP_MODES.get(image.mode, "uint8")
@@ -50,6 +49,15 @@ class Picture(Scene):
             if self.bands == 3 and image.mode != "RGB":
                 image = image.convert("RGB")
             return np.atleast_3d(np.array(image, self.dtype)).transpose(2, 0, 1)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        # PNG's own method would decode the pixels, to look for a tag behind them.
+        exif = Image.Image.getexif(image) if "exif" in image.info else {}
+        return exif.get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, struct.error):  # viewers show such an image as it is stored
+        return 1
 
 
 def open_picture(path: Path) -> Image.Image:

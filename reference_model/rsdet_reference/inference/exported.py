@@ -24,7 +24,9 @@ def find_export(path: Path) -> Path | None:
     """The path itself if it names an exported file, or the one in a folder without weights."""
     if not path.is_dir():
         return path if path.suffix.lower() in SUFFIXES.values() else None
-    files = [path / f"model{suffix}" for suffix in SUFFIXES.values()]
+    files = [
+        path / f"model{kind}{suffix}" for kind in ("", "-int8") for suffix in SUFFIXES.values()
+    ]
     found = next((file for file in files if file.exists()), None)
     return None if (path / WEIGHTS_NAME).exists() else found
 

@@ -45,7 +45,9 @@ def merge_tiles(grid: Sequence[Sequence[Window]], found: Mapping[Window, Detecti
         for a, b, shared in _neighbours(grid)
         if a in rows and b in rows
     ]
-    return _one_box_each(all_boxes, _objects(all_boxes.tile, links))
+    every = np.concatenate([np.zeros((0, 3)), *links])
+    exact = np.isin(np.arange(sum(counts)), every[every[:, 0] > 1, 1:])
+    return _one_box_each(all_boxes, _objects(all_boxes.tile, every), exact)
 
 
 def _in_scene(found: Mapping[Window, Detections], scene_end: Sequence[int]) -> _Boxes:
@@ -102,12 +104,11 @@ def _within(boxes: np.ndarray, rows: np.ndarray, area: np.ndarray) -> tuple[np.n
     return rows[inside], parts + [-_SLACK, -_SLACK, _SLACK, _SLACK]  # noqa: RUF005
 
 
-def _objects(tile: np.ndarray, links: list[np.ndarray]) -> np.ndarray:
+def _objects(tile: np.ndarray, links: np.ndarray) -> np.ndarray:
     """An object's number for each box. The strongest links go first, to one box from a tile."""
-    every = np.concatenate([np.zeros((0, 3)), *links])
     tiles, numbers = tile.tolist(), list(range(len(tile)))
     members: dict[int, dict[int, int]] = {}  # for each joined object, its box in each tile
-    for a, b in every[np.argsort(-every[:, 0], kind="stable"), 1:].astype(int).tolist():
+    for a, b in links[np.argsort(-links[:, 0], kind="stable"), 1:].astype(int).tolist():
         first, second = (members.get(numbers[box]) or {tiles[box]: box} for box in (a, b))
         if first.keys().isdisjoint(second):
             members.pop(numbers[b], None)
@@ -117,15 +118,17 @@ def _objects(tile: np.ndarray, links: list[np.ndarray]) -> np.ndarray:
     return np.array(numbers)
 
 
-def _one_box_each(found: _Boxes, objects: np.ndarray) -> Detections:
-    """An object's largest confident box if no seam cut it, and else the hull of all its boxes."""
+def _one_box_each(found: _Boxes, objects: np.ndarray, exact: np.ndarray) -> Detections:
+    """An object's largest confident box if no seam cut it, and else the hull of its boxes."""
     _, objects, counts = np.unique(objects, return_inverse=True, return_counts=True)
     starts, order = np.cumsum(counts) - counts, np.argsort(objects, kind="stable")
     scores = np.maximum.reduceat(found.scores[order], starts)
     confident = found.scores >= scores[objects] / 2
     best = np.lexsort((-_areas(found.boxes), ~confident, objects))[starts]
-    low = np.minimum.reduceat(found.boxes[order, :2], starts)
-    high = np.maximum.reduceat(found.boxes[order, 2:], starts)
+    # A stray guess must not stretch the hull, but a faint end that agrees exactly belongs to it.
+    counted = (found.scores >= scores[objects] / 10) | exact
+    parts = np.where(counted[:, None], found.boxes, found.boxes[best[objects]])[order]
+    low, high = np.minimum.reduceat(parts[:, :2], starts), np.maximum.reduceat(parts[:, 2:], starts)
     boxes = np.where(found.cut[best, None], np.hstack([low, high]), found.boxes[best])
     merged = Detections(*map(torch.from_numpy, (boxes.astype("f4"), scores, found.labels[best])))
     return merged.select(merged.scores.argsort(descending=True, stable=True))

@@ -3,13 +3,14 @@
 from time import monotonic
 
 _MARGIN = 0.005  # of the budget, for what comes before and after the run itself
+_STEPS_TO_TELL = 5
 
 
 class Clock:
     """Measures the pace of a run, and says how many more steps its budget allows."""
 
     def __init__(self) -> None:
-        self.started = self._lapped = self._first_step = monotonic()
+        self.started = self._lapped = self._warm = monotonic()
         self.earlier = 0.0  # the seconds of a resumed run's earlier epochs
         self.closing = 0.0  # the seconds that scoring and saving took after the last epoch
         self._steps = 0
@@ -26,15 +27,18 @@ class Clock:
     @property
     def pace(self) -> float:
         """Seconds for a step, with its share of the work between epochs."""
-        return (monotonic() - self._first_step) / max(1, self._steps)
-
-    def start_stepping(self) -> None:
-        self._first_step = monotonic()
+        return (monotonic() - self._warm) / (self._steps - 1) if self._steps > 1 else 0
 
     def step(self) -> None:
         self._steps += 1
+        if self._steps == 1:  # it also started the workers and chose the kernels
+            self._warm = monotonic()
 
-    def steps_left(self, minutes: float, unmeasured: float = 0) -> int:
-        """`unmeasured` is work still to do at the end, counted in steps."""
+    def steps_left(self, minutes: float, unmeasured: float = 0) -> int | None:
+        """None while it is too early to tell. `unmeasured` is the work at the end, in steps."""
         seconds = 60 * minutes * (1 - _MARGIN) - 1 - self.earlier - self.elapsed - self.closing
-        return max(0, int(seconds / self.pace - unmeasured))
+        if seconds <= self.pace:
+            return 0
+        if self._steps < _STEPS_TO_TELL:
+            return None
+        return max(0, int((seconds - min(unmeasured * self.pace, 30 * minutes)) / self.pace))

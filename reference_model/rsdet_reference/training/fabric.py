@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 from lightning_fabric import Fabric
 from lightning_fabric.plugins import MixedPrecision
+from lightning_fabric.plugins.environments import LightningEnvironment
 from torch.distributed import is_torchelastic_launched
 from torch.multiprocessing.spawn import ProcessException
 
@@ -32,10 +33,11 @@ def make_fabric(device: torch.device, precision: Precision | None, devices: int 
     if device.type == "cuda" and precision is None:
         native_bf16 = torch.cuda.get_device_capability(device) >= (8, 0)
         precision = "bf16-mixed" if native_bf16 else "16-mixed"
-    plugin = None
+    # Left to itself, Fabric would take the ranks from a SLURM job that started one process.
+    plugins: list[Any] = [] if is_torchelastic_launched() else [LightningEnvironment()]
     if precision is not None and precision != "32-true":
         scaler = torch.amp.GradScaler(device.type) if precision == "16-mixed" else None
-        plugin = ExactInputs(precision, device.type, scaler)
+        plugins.append(ExactInputs(precision, device.type, scaler))
 
     strategy, nodes, first = "ddp_spawn" if devices > 1 else "auto", 1, device.index or 0
     if is_torchelastic_launched():
@@ -45,7 +47,7 @@ def make_fabric(device: torch.device, precision: Precision | None, devices: int 
         raise InputError(f"{devices} GPUs from cuda:{first} on are asked for, and {present} exist")
     chosen = list(range(first, first + devices)) if device.type == "cuda" else devices
     return Fabric(
-        accelerator=device.type, strategy=strategy, devices=chosen, num_nodes=nodes, plugins=plugin
+        accelerator=device.type, strategy=strategy, devices=chosen, num_nodes=nodes, plugins=plugins
     )
 
 

@@ -44,25 +44,23 @@ class Loop:
     def go_on(self, most_epochs: int | None) -> None:
         """Until the run is complete, or has reached a limit that was set for this call."""
         if self.trainer.finished:
-            done = f"{self.folder.path} has done {len(self.history)} epochs already"
-            say(f"{done}; raise --{'minutes' if self.recipe.minutes else 'epochs'} to go on.")
+            done = f"{self.folder.path} has done {self._epochs_done:.3g} epochs already"
+            limit = "epochs" if self.trainer.steps >= self.trainer.most_steps else "minutes"
+            say(f"{done}; raise --{limit} to go on.")
             return
         say(
             f"Training {self.settings.model} on {len(self.dataset.split('train'))} images at "
             f"{self.recipe.size} px, on {self.fabric.world_size} × {self.fabric.device.type}, with "
             f"the {self.settings.recipe_name} recipe, into {self.folder.path}"
         )
-        self.clock.start_stepping()
         last, stop = len(self.history) + (most_epochs or math.inf), False
-        minutes = self.machine.stop_after_minutes
         while not stop:
-            started = self.clock.elapsed
-            row = {"epoch": len(self.history) + 1, **self._train_epoch()}
-            trained = self.clock.elapsed
-            self.history.append(row | self._validate() | {"seconds": self.clock.lap()})
-            next_end = 2 * self.clock.elapsed - started
-            late = minutes is not None and next_end > 60 * minutes
-            stop = self.fabric.broadcast(self.trainer.finished or len(self.history) >= last or late)
+            losses = self._train_epoch()
+            trained, row = self.clock.elapsed, {"epoch": self._epochs_done, **losses}
+            if self.trainer.finished or self._epochs_done.is_integer():
+                row |= self._validate()
+            self.history.append(row | {"seconds": self.clock.lap()})
+            stop = self.trainer.finished or len(self.history) >= last or self._time_is_up()
             if self.fabric.is_global_zero:
                 self._save(stop)
                 self._report(self.history[-1])
@@ -70,22 +68,36 @@ class Loop:
         if not self.trainer.finished:
             say("Stopped as asked. --resume goes on from here.")
 
+    @property
+    def _epochs_done(self) -> float:
+        return self.trainer.steps / len(self.batches)
+
     def _title(self, epoch: float) -> str:
-        return f"epoch {epoch:.0f}" + (f"/{self.recipe.epochs}" if self.recipe.epochs else "")
+        return f"epoch {round(epoch, 2):g}" + (
+            f"/{self.recipe.epochs}" if self.recipe.epochs else ""
+        )
+
+    def _time_is_up(self) -> bool:
+        if (minutes := self.machine.stop_after_minutes) is None:
+            return False
+        next_end = self.clock.elapsed + self.clock.pace + self.clock.closing
+        return self.fabric.broadcast(next_end > 60 * minutes)
 
     def _train_epoch(self) -> dict[str, float]:
-        losses, skipped, title = [], 0, self._title(len(self.history) + 1)
+        """What is left of the epoch, or as much of it as time allows."""
+        epoch, done = divmod(self.trainer.steps, len(self.batches))
+        losses, skipped, title = [], 0, self._title(epoch + 1)
         with progress_bar() as bar:
             # The bar spans the whole run, and so does its estimate of the time left.
             task = bar.add_task(title, total=None, completed=self.trainer.steps)
-            for images, objects in self.batches.of_epoch(len(self.history)):
+            for images, objects in self.batches.of_epoch(epoch, done):
                 if step_losses := self.trainer.step(images, objects):
                     losses.append(step_losses)
                     bar.update(task, description=f"{title}  loss {sum(step_losses.values()):5.2f}")
                 skipped += step_losses is None
                 self._keep_to_the_budget()
                 bar.update(task, completed=self.trainer.steps, total=self.trainer.total_steps)
-                if self.trainer.finished:
+                if self.trainer.finished or self._time_is_up():
                     break
         names = losses[0] if losses else ()
         means = {f"loss_{name}": fmean(step[name] for step in losses) for name in names}
@@ -97,8 +109,9 @@ class Loop:
         if self.recipe.minutes:
             # Until scoring has been timed, an image is taken to cost half as much as in training.
             scoring = 0 if self.clock.closing else self._validation_images / self.recipe.batch / 2
-            left = self.clock.steps_left(self.recipe.minutes, scoring)
-            self.trainer.end_after(self.fabric.broadcast(left))
+            left = self.fabric.broadcast(self.clock.steps_left(self.recipe.minutes, scoring))
+            if left is not None:
+                self.trainer.end_after(left)
 
     @cached_property
     def _validation_images(self) -> int:
@@ -128,7 +141,7 @@ class Loop:
             self.folder.checkpoint.unlink(missing_ok=True)
             self.folder.save_split(self.dataset)
         # Without validation images every epoch ties, and the latest wins.
-        scores = [row.get("val_AP", 0) for row in self.history]
+        scores = [row.get("val_AP", -1) for row in self.history]
         if scores[-1] == max(scores):
             save_weights(self.folder.weights, self.trainer.average.model, self.card)
         self.folder.save_checkpoint(
@@ -138,7 +151,7 @@ class Loop:
                 "data": self._fingerprint,
                 "history": self.history,
                 "trainer": self.trainer.state_dict(),
-                "finished": self.trainer.finished,
+                "total_steps": self.trainer.total_steps,
             }
         )
         self.folder.save_history(self.history)
@@ -155,5 +168,5 @@ class Loop:
         shown += [f"{row['skipped']} steps skipped"] if row["skipped"] else []
         say(f"{self._title(row['epoch'])}  {'  '.join(shown)}  {row['seconds']:.0f} s")
         if self.machine.tensorboard:
-            self._logger.log_metrics(row, len(self.history))
+            self._logger.log_metrics(row, self.trainer.steps)
             self._logger.save()

@@ -93,8 +93,8 @@ def _train(
     trainer = Trainer(fabric, model, recipe, len(batches))
     if saved:
         trainer.load_state_dict(saved["trainer"])
-        if saved.get("finished") and settings == Settings.from_saved(saved["settings"], {}):
-            trainer.end_after(0)
+        if settings == Settings.from_saved(saved["settings"], {}):  # its length is the same
+            trainer.total_steps = saved.get("total_steps", trainer.total_steps)
 
     folder = fabric.broadcast(RunFolder.start(out) if fabric.is_global_zero else RunFolder(""))
     history = saved["history"] if saved else []

@@ -61,7 +61,8 @@ class RunFolder:
         return state
 
     def is_finished(self) -> bool:
-        return self.load_checkpoint()["finished"]
+        saved = self.load_checkpoint()
+        return saved["trainer"]["steps"] >= saved["total_steps"]
 
     def save_split(self, data: Dataset) -> None:
         """For people and other tools. The weights hold the split too, as hashes."""

@@ -12,7 +12,7 @@ from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.models.presets import find_preset, model_config
 
 _LENGTHS = ("epochs", "minutes")
-_RECIPE_OPTIONS = (*_LENGTHS, "size", "batch", "lr", "seed")
+_RECIPE_OPTIONS = ("size", "batch", "lr", "seed")
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,7 @@ class Settings:
         if recipe_name not in preset.recipes:
             raise InputError(f"recipe must be {' or '.join(preset.recipes)}, got {recipe_name!r}")
         changes = {name: options[name] for name in _RECIPE_OPTIONS if name in options}
-        if "minutes" in changes:
-            changes.setdefault("epochs", None)
+        changes |= _length(options)
         own = {field.name for field in fields(TrainOptions)}
         model_options = {name: value for name, value in options.items() if name not in own}
         model_config(model, **model_options)  # fails now, and not after a download
@@ -57,7 +56,7 @@ class Settings:
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any], options: dict[str, Any]) -> "Settings":
-        """The settings of a run that goes on. Options may repeat them, and may change its length."""
+        """The settings of a run that goes on. Options may repeat them, or change its length."""
         settings = replace(cls(**saved), recipe=Recipe(**saved["recipe"]))
         started_with = (
             asdict(model_config(settings.model, **settings.model_options))
@@ -71,8 +70,12 @@ class Settings:
                     f"this run was started with {name}={started_with.get(name)}, not {value}; "
                     "leave that option out, or start a new run"
                 )
-        lengths = {name: options[name] for name in _LENGTHS if name in options}
-        return replace(settings, recipe=replace(settings.recipe, **lengths))
+        return replace(settings, recipe=replace(settings.recipe, **_length(options)))
+
+
+def _length(options: dict[str, Any]) -> dict[str, Any]:
+    """Epochs or minutes, if given alone, take the place of the other."""
+    return {name: options.get(name) for name in _LENGTHS} if options.keys() & _LENGTHS else {}
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

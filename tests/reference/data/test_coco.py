@@ -92,3 +92,13 @@ def test_a_bad_file_is_named(tmp_path, text, message):
     (tmp_path / "labels.json").write_text(text)
     with pytest.raises(InputError, match=rf"labels\.json is {message}"):
         read_dataset(tmp_path)
+
+
+def test_cvats_layout_and_a_test_file_without_labels(tmp_path):
+    write_json(
+        tmp_path / "labels/instances_default.json", coco_document(tmp_path / "images/default", [0])
+    )
+    write_json(tmp_path / "test.json", coco_document(tmp_path / "test", [1]) | {"annotations": []})
+    data = read_dataset(tmp_path)
+    assert [sample.path.name for sample in data.samples] == ["0.png"]
+    assert data.problems[0].names == ["test.json"]

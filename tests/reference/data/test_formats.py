@@ -233,3 +233,47 @@ def test_brackets_in_text_are_no_nesting(tmp_path):
     document["categories"] = [{"id": 1, "name": name}]
     data = read_dataset(write_text(tmp_path / "a.json", json.dumps(document)))
     assert (data.class_names, data.samples[0].path.name) == ([name], "0.png")
+
+
+def splits_of(data):
+    return {data.name_of(sample): sample.split for sample in data.samples}
+
+
+def test_how_people_name_their_splits(tmp_path):
+    folders = {"TrainData": "train", "valset": "val", "test/train": "test", "extra": "train"}
+    for number, folder in enumerate(folders):
+        write_labelled(tmp_path, "voc", folder, folder, [0], offset=number)
+    data = read_dataset(tmp_path)
+    assert splits_of(data) == {f"{folder}/0.png": split for folder, split in folders.items()}
+    assert data.notes == [
+        "Took as training images those that lie in no named split (1): extra/0.png"
+    ]
+
+
+def test_labels_without_their_images_take_no_neighbours(tmp_path):
+    for offset, site in enumerate("ab"):
+        write_labelled(tmp_path, "voc", f"{site}/images", f"{site}/xml", [0], offset=offset)
+    (tmp_path / "a/images/0.png").unlink()
+    assert_boxes_lie_on_their_patches(read_dataset(tmp_path))
+
+
+def test_lists_at_the_top_and_a_name_in_two(tmp_path):
+    files = write_labelled(tmp_path, "voc", "images", "xml", range(3))
+    files[0].write_text('\n <?xml version="1.0"?>' + files[0].read_text())
+    write_text(tmp_path / "train.txt", "images/0.png xml/0.xml\nimages/1.png xml/1.xml")
+    write_text(tmp_path / "valid.txt", "1.png\n2")
+    data = read_dataset(tmp_path)
+    assert [*splits_of(data).values()] == ["train", "val", "val"]
+    assert data.problems[0].names == ["1"]
+
+
+def test_links_to_one_folder_to_a_parent_and_to_nothing(tmp_path):
+    for number, split in enumerate(["train", "test"]):
+        write_labelled(tmp_path, "dota", "all", f"data/{split}/labelTxt", [number, number + 2])
+        (tmp_path / f"data/{split}/images").symlink_to(tmp_path / "all")
+    (tmp_path / "data/train/up").symlink_to(tmp_path / "data")
+    (tmp_path / "all/2.png").unlink()
+    (tmp_path / "all/2.png").symlink_to(tmp_path / "gone")
+    data = read_dataset(tmp_path / "data")
+    assert [len(data.split(split)) for split in ("train", "test")] == [2, 2]
+    assert "can't be opened (1): train/images/2.png" in data.notes[-1]

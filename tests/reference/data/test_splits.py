@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from rsdet_reference import evaluate, read_dataset, train
-from tests.reference.datasets import TINY, write_labelled
+from tests.reference.datasets import TINY, write_coco, write_labelled
 
 
 def names(samples):
@@ -57,3 +57,8 @@ def test_eval_uses_the_runs_split_though_the_dataset_has_changed(unsplit, tmp_pa
     trained_on = int(saved["train"][-1].removeprefix("images/").removesuffix(".png"))
     write_labelled(tmp_path / "other", "dota", "images", "labelTxt", [trained_on, 70, 71, 72])
     assert evaluate(weights, tmp_path / "other").report()["images"] == 3
+
+
+def test_test_images_that_a_model_was_trained_on_are_named(weights, tmp_path, capsys):
+    evaluate(weights, write_coco(tmp_path, test=[1, 50]))
+    assert "trained on these val or test images (1): test/1.png" in capsys.readouterr().err

@@ -67,6 +67,11 @@ def test_real_16_bit_tiffs_are_not_clipped_to_rgb(real_data, name):
         load_image(real_data / "geotiff" / name)
 
 
+def test_a_damaged_exif_block_counts_as_none(tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "a.jpg", exif=b"Exif\0\0nonsense", dpi=(72, 72))
+    assert load_image(tmp_path / "a.jpg").shape == (3, 50, 90)
+
+
 def test_threshold(detector):
     scores = detector.predict(PIXELS, threshold=0).scores
     assert torch.equal(detector.predict(PIXELS, threshold=scores[9].item()).scores, scores[:10])

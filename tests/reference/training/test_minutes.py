@@ -1,10 +1,12 @@
 """Time budgets, on a clock that only training steps move: two seconds each."""
 
 import pytest
+from safetensors.torch import load_file
 
 from rsdet_reference import train
 from rsdet_reference.training import clock
 from rsdet_reference.training.trainer import Trainer
+from tests.helpers import assert_same_state
 from tests.reference.datasets import TINY
 from tests.reference.training.test_run import metrics
 
@@ -25,7 +27,7 @@ def rates(monkeypatch):
 
 def test_the_whole_schedule_fits_the_budget_also_in_two_parts(coco, tmp_path, rates):
     train(coco, tmp_path, **TINY, minutes=0.6, lr=1e-3, stop_after_minutes=0.25)
-    assert (len(rates), len(metrics(tmp_path))) == (6, 3)
+    assert [row["epoch"] for row in metrics(tmp_path)] == [1, 2, 3, 3.5]
     train(coco, tmp_path, resume=True)
     assert 16 <= len(rates) <= 18
     assert max(rates) == pytest.approx(1e-3)
@@ -35,6 +37,22 @@ def test_the_whole_schedule_fits_the_budget_also_in_two_parts(coco, tmp_path, ra
     assert len(rates) == steps
 
 
+def test_a_stop_within_an_epoch_changes_nothing(coco, tmp_path, rates):
+    options = TINY | {"epochs": 2, "holdout": True}
+    train(coco, tmp_path / "parts", stop_after_minutes=0.03, **options)
+    assert len(rates) == 1
+    parts = train(coco, tmp_path / "parts", resume=True, device="cpu")
+    assert_same_state(load_file(parts), load_file(train(coco, tmp_path / "whole", **options)))
+
+
 def test_epochs_end_a_run_before_its_minutes(coco, tmp_path, rates):
     train(coco, tmp_path, **TINY, minutes=60, epochs=2)
     assert len(rates) == 4
+    train(coco, tmp_path, resume=True, minutes=0.3)
+    assert 7 <= len(rates) <= 9
+
+
+def test_a_slow_first_step_does_not_set_the_pace(coco, tmp_path, rates, monkeypatch):
+    monkeypatch.setattr(clock, "monotonic", lambda: 2.0 * len(rates) + 30 * bool(rates))
+    train(coco, tmp_path, **TINY, minutes=0.8, holdout=True)
+    assert 7 <= len(rates) <= 9

@@ -1,4 +1,5 @@
 import csv
+import json
 import subprocess
 import sys
 
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torchvision.ops import box_iou
 
 from rsdet_reference import Detector, InputError, evaluate, read_dataset, train
@@ -154,3 +155,27 @@ def test_spawned_workers_give_the_same_weights(weights, coco, tmp_path):
     )
     subprocess.run([sys.executable, script, coco, tmp_path / "run"], check=True)
     assert_same_state(load_file(tmp_path / "run/model.safetensors"), load_file(weights))
+
+
+def test_files_of_format_version_1_open_and_resume(coco, tmp_path):
+    """Version 1 is version 2 without these fields, and had no Muon or frozen layers."""
+    weights = train(coco, tmp_path, **TINY, recipe="paper", epochs=2, stop_after=1)
+    expected = Detector.load(weights).predict(coco / "train/0.png", 0)
+    saved = torch.load(tmp_path / "checkpoint.pt") | {"format_version": 1}
+    for holder, fields in [
+        (saved, "total_steps"),
+        (saved["card"], "bands tiling split"),
+        (saved["card"]["config"], "in_channels overlap_hint"),
+        (saved["settings"], "format tile bands"),
+        (saved["settings"]["recipe"], "minutes muon_ratio freeze_early"),
+    ]:
+        for field in fields.split():
+            del holder[field]
+    torch.save(saved, tmp_path / "checkpoint.pt")
+    card = json.dumps(saved["card"] | {"format_version": 1})
+    save_file(load_file(weights), old := tmp_path / "old.safetensors", {"rsdet": card})
+
+    torch.testing.assert_close(Detector.load(old).predict(coco / "train/0.png", 0), expected)
+    train(coco, tmp_path, resume=True)
+    assert len(metrics(tmp_path)) == 2
+    train(coco, tmp_path / "next", **TINY | {"init": old}, epochs=1)

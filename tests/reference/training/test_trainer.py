@@ -81,8 +81,9 @@ def test_mixed_precision_leaves_the_true_boxes_exact(device):
     assert torch.equal(seen["boxes"], boxes)
 
 
-def test_a_loss_scaler_may_overflow_while_it_finds_its_scale():
-    trainer = new_trainer(precision="16-mixed")
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_loss_scaler_may_overflow_while_it_finds_its_scale(device):
+    trainer = new_trainer(device, "16-mixed")
     scaler = trainer.scaler
     scaler.load_state_dict(scaler.state_dict() | {"scale": 2.0**30})
     skipped = next(count for count in range(40) if trainer.step(IMAGES, OBJECTS))

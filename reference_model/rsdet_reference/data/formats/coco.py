@@ -43,6 +43,10 @@ def read(path: Path, tree: Tree) -> Labels:
             f"{(files or [path])[0]} is not COCO JSON, with images, annotations and categories"
         )
 
+    if any(document["annotations"] for document in documents.values()):
+        for file in [file for file, document in documents.items() if not document["annotations"]]:
+            labels.note("Left out JSON files without any annotation", file)
+            del documents[file]
     labels.classes = _read_categories(documents)
     index = {category: label for label, category in enumerate(labels.classes)}
     listed_in: dict[Path, Path] = {}
@@ -148,14 +152,14 @@ class _Finder:
         self._children = cache(lambda folder: [c for c in sorted(folder.iterdir()) if c.is_dir()])
         self._images = cache(lambda folder: by_key(image.name for image in list_images(folder)))
         roots = [file.parent]
-        if file.absolute().parent.name.lower().startswith("annotation"):
+        if file.absolute().parent.name.lower().startswith(("annotation", "label")):
             roots.append(file.parent.parent if file.parent.name else Path(".."))
         shared = [folder for root in roots for folder in self._with_images(root)]
         own = [
             child
             for folder in shared
             for child in self._children(folder)
-            if split_named(child.name) == (split or "train")
+            if split_named(child.name) == (split or "train") or file.stem.endswith(child.name)
         ]
         own.sort(key=lambda folder: not file.stem.endswith(folder.name))  # train2017, not train2014
         self.folders = [*(inner for folder in own for inner in self._with_images(folder)), *shared]

@@ -7,12 +7,13 @@ from rsdet_reference.data.dataset import Split
 from rsdet_reference.data.formats.sniffing import folders_like
 from rsdet_reference.data.labels import Annotation, Entry, Labels, enclosing
 from rsdet_reference.data.parsing import numbers, read_rows, read_xml
-from rsdet_reference.data.tree import Folders, Tree, key
+from rsdet_reference.data.tree import Folders, Tree, key, split_named
 from rsdet_reference.errors import InputError
+from rsdet_reference.imagery import IMAGE_SUFFIXES
 from rsdet_reference.text import folded
 
 # A later list wins, so val.txt takes its images out of trainval.txt.
-_LISTS: dict[str, Split] = {"trainval": "train", "train": "train", "val": "val", "test": "test"}
+_LISTS = ("trainval", "train", "val", "valid", "test")
 _SHAPES = ("bndbox", "robndbox", "polygon")  # in the order of preference
 _LIST_FOLDERS = ("imagesets", "main")
 
@@ -22,12 +23,13 @@ def find(tree: Tree) -> Folders:
 
 
 def read(path: Path, tree: Tree) -> Labels:
-    labels, lists = Labels(path), _read_lists(tree)
+    labels = Labels(path)
+    lists = _read_lists(tree, labels)
     for image, file, split in tree.pairs(tree.files(".xml"), labels):
         if listed := next((lists[root] for root in lists if root in file.parents), None):
-            split = listed.get(key(file.name)) or listed.get(folded(image.name))
+            split = listed.get(key(file.name))
             if not split:
-                labels.note("Left out images that no list in ImageSets names", image)
+                labels.note("Left out images that no list of a split names", image)
                 continue
         document = read_xml(file)
         if document.tag == "annotation":
@@ -38,23 +40,31 @@ def read(path: Path, tree: Tree) -> Labels:
     return labels
 
 
-def _read_lists(tree: Tree) -> dict[Path, dict[str, Split]]:
-    """For each folder with ImageSets, the split of every image that is listed."""
+def _read_lists(tree: Tree, labels: Labels) -> dict[Path, dict[str, Split]]:
+    """For each folder with lists of images, the split of every image that is listed."""
     lists: dict[Path, dict[str, Split]] = {}
     for folder, names in tree.files(".txt").items():
-        if folder.name.lower() not in _LIST_FOLDERS:
-            continue
-        root = folder.parents[1] if folder.parent.name.lower() == "imagesets" else folder.parent
+        root = folder
+        while root != tree.root and root.name.lower() in _LIST_FOLDERS:
+            root = root.parent
+        if not any(root in home.parents for home in tree.files(".xml")):
+            continue  # such as ImageSets/Segmentation
         files = {key(name): folder / name for name in names}
         for word in (word for word in _LISTS if word in files):
-            lists.setdefault(root, {}).update(
-                dict.fromkeys(read_rows(files[word], _listed_name), _LISTS[word])
-            )
+            listed, split = lists.setdefault(root, {}), split_named(word) or "train"
+            for name in read_rows(files[word], _listed_name):
+                if listed.get(name, split) != split and (
+                    split == "test" or "trainval" not in files
+                ):
+                    labels.note("Took the later split for images that two lists name", name)
+                listed[name] = split
     return dict(sorted(lists.items(), reverse=True))  # the innermost first
 
 
 def _listed_name(line: str) -> str:
-    return folded(line.replace("\\", "/").rpartition("/")[2])
+    """From a bare name, a path, or the paths of an image and its labels."""
+    name = line.replace("\\", "/").rpartition("/")[2]
+    return key(name) if Path(name).suffix.lower() in {".xml", *IMAGE_SUFFIXES} else folded(name)
 
 
 def _annotation(file: Path, element: Element) -> Annotation:

@@ -31,8 +31,9 @@ def read(path: Path, tree: Tree) -> Labels:
     splits = {
         split: list(finder.images(settings[word], labels))
         for word, split in _KEYS.items()
-        if settings.get(word)
+        if settings.get(word) not in (None, "", "null", "~", "None")
     }
+    splits = {split: images for split, images in splits.items() if images}
     # Users who have no split name one folder for them all.
     same = len(splits) > 1 and all(images == splits.get("train") for images in splits.values())
     index = {class_id: label for label, class_id in enumerate(labels.classes)}
@@ -150,7 +151,12 @@ class _Finder:
         endings = (
             self._descend(root, parts[at:]) for at in range(1, len(parts) - 1) for root in roots
         )
-        last = (self._descend(root, parts[-1:]) for root in roots if whole.anchor and parts)
+        generic = bool(parts) and folded(parts[-1]) == "images"
+        last = (
+            self._descend(root, parts[-1:])
+            for root in roots
+            if parts and (whole.anchor or not generic)
+        )
         return next((found for way in (near, exact, endings, last) for found in way if found), None)
 
     def _descend(self, folder: Path, parts: list[str]) -> Path | None:

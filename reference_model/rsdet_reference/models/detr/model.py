@@ -63,7 +63,7 @@ class RTDETR(DetectionModel):
     ) -> Predictions | dict[str, Tensor]:
         """Logits, and boxes as shares of the image; or, given the true objects, the losses."""
         padded = self.pad(images)
-        # Unfused, the model does all of RT-DETR's arithmetic, so its cost compares with the papers'.
+        # Unfused, the model does all of RT-DETR's arithmetic, to compare with the papers' cost.
         dense = not self.fused if objects is None else self.dense_loss
         selection = self.selection(self.encoder(self.backbone(padded)), self.config.queries, dense)
         if objects is not None:
