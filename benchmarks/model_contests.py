@@ -112,7 +112,12 @@ def _graphed(model: nn.Module, x: Tensor) -> Call:
     torch.cuda.current_stream().wait_stream(side)
     with torch.cuda.graph(graph):
         results = model(x)
-    return lambda: (graph.replay(), model, x, results)  # which must outlive the graph
+
+    def replay() -> object:
+        graph.replay()
+        return model, x, results  # which must live as long as the graph
+
+    return replay
 
 
 def _exported(
@@ -182,10 +187,10 @@ def _step(side: str, bench: Bench) -> Call:
     def step() -> None:
         with torch.autocast(bench.device.type, torch.bfloat16, enabled=bench.cuda):
             if side == "ours":
-                loss = sum(model(images, [truth] * 4).values())
+                loss = torch.stack([*model(images, [truth] * 4).values()]).sum()
             else:
                 loss = model(images, labels=[truth] * 4).loss
-        loss.backward()  # type: ignore[attr-defined]
+        loss.backward()
         optimizer.step()
         optimizer.zero_grad()
 

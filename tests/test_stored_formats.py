@@ -21,7 +21,7 @@ DIGESTS = {
     "Res2Unit": "1d2aee4b0614",
     "DenseBlock": "c25d7a579aea",
     "orsso-detr": "5a8fc1c56803",
-    "orsso-detr-small": "?",
+    "orsso-detr-small": "f8f82988a634",
     "orsso-detr-nano": "75fef202270f",
     "rtdetr-r18": "0f0966515b75",
     "i-yolo-v5": "488483e46227",

@@ -36,7 +36,7 @@ class Conv2d(nn.Conv2d):
 
 def lay_out_for_training(module: nn.Module) -> None:
     """Make the weights channels-last, and let plain convolutions use `convolve`. Works in place."""
-    module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    module.to(memory_format=torch.channels_last)
     for conv in (part for part in module.modules() if type(part) is nn.Conv2d):
         plain = (conv.groups, conv.dilation, conv.padding_mode) == (1, (1, 1), "zeros")
         even = all(len(set(pair)) == 1 for pair in (conv.kernel_size, conv.stride, conv.padding))

@@ -122,5 +122,5 @@ def _one_run(
 def _save(out: Path, report: dict[str, Any], runs: list[Row]) -> dict[str, Any]:
     report = report | {"variants": summarise(runs), "runs": runs}
     write_json(out / "ablation.json", report, indent=1)
-    save_summary(out, report["variants"])
+    save_summary(out, report["variants"], report["settings"])
     return report

@@ -66,9 +66,18 @@ def as_markdown(rows: Sequence[Row]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def save_summary(folder: Path, rows: Sequence[Row]) -> None:
+def _caption(settings: Row) -> str:
+    length = " or ".join(f"{settings[n]:g} {n}" for n in ("epochs", "minutes") if settings[n])
+    return (
+        f"{settings['model']} with the {settings['recipe_name']} recipe, {length} at "
+        f"{settings['size']} px, from the starting weights `{settings['init']}`. "
+        f"Scored on the {settings['split']} images, in percent."
+    )
+
+
+def save_summary(folder: Path, rows: Sequence[Row], settings: Row) -> None:
     with replacing(folder / "ablation.md") as partial:
-        partial.write_text(as_markdown(rows), encoding="utf-8")
+        partial.write_text(f"{as_markdown(rows)}\n{_caption(settings)}\n", encoding="utf-8")
     with replacing(folder / "ablation.csv") as partial, partial.open("w", newline="") as file:
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader()

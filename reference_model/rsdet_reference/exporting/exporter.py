@@ -114,7 +114,7 @@ def _blobs(detector: Detector) -> list[Tensor]:
 @torch.no_grad()
 def _check_outputs(model: Proposer, exported: Proposer, images: list[Tensor]) -> dict[str, float]:
     """On each image alone, and in a batch with two of its mirror images."""
-    errors = []
+    errors: list[float] = []
     for image in images:
         for batch in (image[None], torch.stack([image.flip(1), image, image.flip(2)])):
             expected, actual = (

@@ -66,7 +66,7 @@ class RunFolder:
 
     def save_split(self, data: Dataset) -> None:
         """For people and other tools. The weights hold the split too, as hashes."""
-        names = {split: list(map(data.name_of, data.split(split))) for split in SPLITS}
+        names = {str(split): list(map(data.name_of, data.split(split))) for split in SPLITS}
         write_json(self.split, {"format_version": 1, **names}, indent=1)
 
     def save_history(self, history: History) -> None:

@@ -36,7 +36,7 @@ class Trainer:
         self.model = model.to(fabric.device).train()
         self.average = MovingAverage(model, recipe)
         lay_out_for_training(model)
-        self.average.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.average.model.to(memory_format=torch.channels_last)
         if fabric.world_size > 1 and fabric.device.type == "cuda":  # each has few images
             self.model = model = convert_sync_batchnorm(model)
         if recipe.freeze_early:

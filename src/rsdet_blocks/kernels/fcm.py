@@ -85,7 +85,8 @@ def _empty_gradients(
     semantic: Tensor, spatial: Tensor, by_pixel: Tensor, by_channel: Tensor, _: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     maps = [torch.empty_like(x, memory_format=layout_of(semantic)) for x in (semantic, spatial)]
-    return *maps, by_pixel.new_empty(by_pixel.shape), by_channel.new_empty(by_channel.shape)
+    gates = [gate.new_empty(gate.shape) for gate in (by_pixel, by_channel)]
+    return maps[0], maps[1], gates[0], gates[1]
 
 
 @torch.library.custom_op("rsdet_blocks::gated_sum_backward", mutates_args=())

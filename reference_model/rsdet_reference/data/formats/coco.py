@@ -172,7 +172,7 @@ class _Finder:
         # The name may be stale: a path on another machine, or another case or file type.
         stem = key(PureWindowsPath(name).name)
         for folder in self.folders:
-            if len(found := self._images(folder).get(stem, ())) == 1:
+            if len(found := self._images(folder).get(stem, [])) == 1:
                 return folder / found[0]
         return None
 
