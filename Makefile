@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip compiles nothing, which halves the install. Python then keeps what it does import.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint gpu
 
@@ -7,7 +9,7 @@ demo: .venv/reference.installed
 	$(BIN)/rsdet demo
 
 test: .venv/dev.installed
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -22,5 +24,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/%.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@

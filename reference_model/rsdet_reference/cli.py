@@ -40,7 +40,7 @@ Training = Annotated[TrainOptions | None, Parameter(name="*", group="Training")]
 
 @app.command
 def demo(
-    *, out: Path | None = None, epochs: int = 8, scenes: int = 600, json: Flag = False
+    *, out: Path | None = None, epochs: int = 4, scenes: int = 600, json: Flag = False
 ) -> None:
     """Train and score a small model on generated scenes, with no download.
 

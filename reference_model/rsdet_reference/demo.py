@@ -27,7 +27,7 @@ class Demo:
 
 
 def run_demo(
-    out: str | os.PathLike[str] | None = None, *, epochs: int = 8, scenes: int = 600
+    out: str | os.PathLike[str] | None = None, *, epochs: int = 4, scenes: int = 600
 ) -> Demo:
     """Train orsso-detr-nano from random weights on `scenes` scenes, and score it on new ones."""
     require_at_least(1, epochs=epochs, scenes=scenes)
@@ -39,7 +39,15 @@ def run_demo(
     say(f"Generating scenes in {data}")
     write_scenes(data, {"train": scenes, "test": max(_COLUMNS * _ROWS, scenes // 6)}, _SIZE)
     weights = train(
-        data, out, model="orsso-detr-nano", init="none", epochs=epochs, size=_SIZE, batch=8, lr=2e-3
+        data,
+        out,
+        model="orsso-detr-nano",
+        overlap_hint=True,
+        init="none",
+        epochs=epochs,
+        size=_SIZE,
+        batch=8,
+        lr=2e-3,
     )
     detector = Detector.load(weights)
     evaluation = evaluate(detector, data)

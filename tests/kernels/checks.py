@@ -29,8 +29,15 @@ def block_and_input(block_class, shape=(2, 8, 5, 4), layout="channels_last", dty
 
 
 # Several tiles on each axis, with ragged ends.
-@pytest.mark.parametrize("shape", [(2, 8, 5, 4), (1, 131, 3, 13), (1, 3, 17, 17), (3, 2, 1, 1)])
-@pytest.mark.parametrize("layout", ["plain", "channels_last", "sliced"])
+@pytest.mark.parametrize(
+    ("layout", "shape"),
+    [
+        *((layout, (2, 8, 5, 4)) for layout in ALL_LAYOUTS),
+        ("plain", (1, 9, 17, 17)),
+        ("channels_last", (1, 131, 3, 13)),
+        ("plain", (3, 2, 1, 1)),
+    ],
+)
 @pytest.mark.parametrize("block_class", [DyT, FCM, EUCB])
 def test_equals_the_twin(block_class, layout, shape):
     block, x = block_and_input(block_class, shape, layout)

@@ -50,7 +50,7 @@ def test_info(rsdet):
 
 
 def test_the_demo_learns_from_generated_scenes(rsdet, tmp_path):
-    status, out, _ = rsdet("demo", "--epochs", "5", "--scenes", "240", "--json")
+    status, out, _ = rsdet("demo", "--epochs", "2", "--scenes", "240", "--json")
     assert status == 0
     assert json.loads(out)["AP50"] > 0.3
     assert Image.open(tmp_path / "runs/demo/detections.png").width > 1000

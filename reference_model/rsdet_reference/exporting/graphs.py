@@ -16,6 +16,8 @@ from rsdet_reference.models import DetectionModel
 from rsdet_reference.models.weights import METADATA_KEY, ModelCard
 
 _OPSET = 17
+# By the nodes' names: all but convolutions in the transformers, and the model's own box arithmetic.
+_IN_FLOAT = r"^(?!.*/Conv)(boxes|scores|(/model)?/(encoder/aifi|selection|decoder|[A-Z]).*)$"
 
 
 class _Proposals(nn.Module):
@@ -69,11 +71,15 @@ def quantized(graph: Any, images: Sequence[Tensor]) -> Any:
     with redirect_stdout(StringIO()):  # standard output is for results
         nncf = import_runtime("nncf")
         nncf.set_log_level(logging.ERROR)
-        floats = ["MatMul", "Gemm", "Multiply", "Mul", "Softmax"]
+        floats = ["MatMul", "Gemm", "Multiply", "Mul", "Softmax", "MVN", "LayerNormalization"]
         return nncf.quantize(
             graph,
             nncf.Dataset([{"images": image[None].contiguous().numpy()} for image in images]),
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(images),
-            ignored_scope=nncf.IgnoredScope(types=floats, validate=False),
+            ignored_scope=nncf.IgnoredScope(patterns=[_IN_FLOAT], types=floats, validate=False),
+            # Without VNNI a CPU's sums of 8-bit products saturate, unless weights have 7 bits.
+            advanced_parameters=nncf.AdvancedQuantizationParameters(
+                overflow_fix=nncf.OverflowFix.ENABLE
+            ),
         )

@@ -52,7 +52,7 @@ def test_gflops(name, convolutions):
 
 
 def test_focus_stacks_the_four_phases():
-    focus, x = Focus(4), torch.randn(2, 3, 6, 8)
+    focus, x = Focus(3, 4), torch.randn(2, 3, 6, 8)
     phases = [x[..., i::2, j::2] for j in (0, 1) for i in (0, 1)]
     assert_close(focus(x), focus.conv(torch.cat(phases, dim=1)))
 

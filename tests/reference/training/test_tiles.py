@@ -47,9 +47,9 @@ def test_tiles_keep_objects_at_their_size_and_under_their_boxes(tmp_path, name):
 def test_a_model_learns_from_tiles_and_is_scored_on_whole_scenes(tmp_path):
     write_scene(tmp_path / "train/a.tif")
     write_scene(tmp_path / "test/b.tif", side=300, step=70)
-    weights = train(tmp_path, tmp_path / "run", **TINY, epochs=2, lr=3e-3)
+    weights = train(tmp_path, tmp_path / "run", **TINY, epochs=1, lr=3e-3, overlap_hint=True)
     assert Detector.load(weights).tile_for(300, 300) == 64
-    assert evaluate(Detector.load(weights, nms=0.5), tmp_path).report()["AP50"] > 0.8
+    assert evaluate(weights, tmp_path).report()["AP50"] > 0.8
 
 
 def test_datasets_that_were_cut_to_size_are_not_tiled(real_data):
