@@ -30,6 +30,7 @@ def compiled_and_graphs(block):
 @pytest.mark.parametrize("prepare", [lambda block: block, fuse], ids=["plain", "fused"])
 def test_one_full_graph_serves_changing_batches(case, device, prepare):
     block = prepare(case.trained(device=device))
+    block(case.input(device=device))  # einops fills a table on its first use, which is guarded
     compiled, graphs = compiled_and_graphs(block)
     for batch in (3, 2, 7):  # torch always gives a batch of 1 its own graph
         x = case.input(batch, device=device)
