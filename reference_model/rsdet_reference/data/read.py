@@ -1,6 +1,9 @@
 """Recognising a dataset's format, and reading it."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import get_args
 
@@ -17,6 +20,19 @@ _SAME_AS = {"rsod": "voc", "dior": "voc"}
 _BY_SUFFIX = {".json": "coco", ".yaml": "yolo", ".yml": "yolo"}
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Labels are millions of objects without cycles. Looking for some took 40% of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def read_dataset(
     path: str | os.PathLike[str],
     *,

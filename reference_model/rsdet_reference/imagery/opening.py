@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -23,11 +24,11 @@ IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".webp", *RASTER_SUFFIXES}
 
 def list_images(folder: Path) -> list[Path]:
     """The image files in a folder, without the hidden ones that file managers leave."""
-    return sorted(
+    return [
         path
-        for path in folder.iterdir()
+        for path in sorted(folder.iterdir(), key=attrgetter("name"))
         if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
-    )
+    ]
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -145,11 +146,16 @@ def _annotation(entry: dict[str, Any], labels: dict[int, int]) -> Annotation:
     return Annotation((x, y, x + width, y + height), labels[category], bool(ignore))
 
 
+def _subfolders(folder: Path) -> list[Path]:
+    with os.scandir(folder) as entries:  # which knows a folder without a system call for each image
+        return sorted(folder / entry.name for entry in entries if entry.is_dir())
+
+
 class _Finder:
     """Finds a file's images, in its split's own folders first: splits often reuse names."""
 
     def __init__(self, file: Path, split: Split | None) -> None:
-        self._children = cache(lambda folder: [c for c in sorted(folder.iterdir()) if c.is_dir()])
+        self._children = cache(_subfolders)
         self._images = cache(lambda folder: by_key(image.name for image in list_images(folder)))
         roots = [file.parent]
         if file.absolute().parent.name.lower().startswith(("annotation", "label")):
