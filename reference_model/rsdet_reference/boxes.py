@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+AREA_LIMITS = (32.0**2, 96.0**2)  # COCO's, between small, medium and large
+
 
 class Objects(NamedTuple):
     """The true objects of one image. Labels index the class names from 0."""

@@ -21,12 +21,13 @@ class Study:
     switches: Sequence[str]
     rows: Sequence[Sequence[str]]  # the switches that are on in each
     seeds: int = 3
+    # The paper's tables have no column for the refinement, which all but their baseline have.
+    refines: bool = False
 
     def variants(self) -> Variants:
         return {
             "+".join(on) or "baseline": {name: name in on for name in self.switches}
-            # The paper's table has no column for the refinement, which all but its baseline have.
-            | ({"refine": bool(on)} if self.switches is _DETR_SWITCHES else {})
+            | ({"refine": bool(on)} if self.refines else {})
             for on in self.rows
         }
 
@@ -41,8 +42,9 @@ PRESETS = {
         "orsso-detr",
         _DETR_SWITCHES,
         [[_LETTERS[letter] for letter in row.strip("-")] for row in _TABLE_8.split()],
+        refines=True,
     ),
-    "table9": Study("orsso-detr", _DETR_SWITCHES, [(), _DETR_SWITCHES], seeds=5),
+    "table9": Study("orsso-detr", _DETR_SWITCHES, [(), _DETR_SWITCHES], seeds=5, refines=True),
     "i-yolo-v5": Study("i-yolo-v5", _YOLO_SWITCHES, _all_combinations(_YOLO_SWITCHES)),
 }
 

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from PIL import Image, ImageDraw
 
-from rsdet_reference.boxes import box_sizes, rescale_boxes
+from rsdet_reference.boxes import AREA_LIMITS, box_sizes, rescale_boxes
 from rsdet_reference.config import Format
 from rsdet_reference.console import progress_bar
-from rsdet_reference.data.dataset import SPLITS, Dataset, Problem, Sample
+from rsdet_reference.data.dataset import SPLITS, Dataset, Problem, Sample, evenly_spread
 from rsdet_reference.data.identity import duplicates
 from rsdet_reference.data.read import read_dataset
 from rsdet_reference.errors import InputError, require_at_least
@@ -52,7 +52,8 @@ def check_dataset(
     out.mkdir(parents=True, exist_ok=True)
     with replacing(sheet := out / "contact_sheet.jpg") as partial:
         readable = [sample for sample in dataset.samples if sample not in unreadable]
-        _contact_sheet(dataset, readable).save(partial, "JPEG", quality=90)
+        shown = evenly_spread(readable, _PICTURES)
+        _contact_sheet(dataset, shown).save(partial, "JPEG", quality=90)
     return {
         "format": dataset.format,
         "own_split": dataset.own_split,
@@ -84,8 +85,7 @@ def _counts(data: Dataset) -> dict[str, Any]:
     boxes = torch.cat([sample.objects.boxes for sample in data.samples])
     labels = torch.cat([sample.objects.labels for sample in data.samples]).tolist()
     splits = [sample.split for sample in data.samples for _ in range(len(sample.objects.labels))]
-    limits = torch.tensor([32.0**2, 96.0**2])  # COCO's
-    sizes = torch.bucketize(box_sizes(boxes).prod(dim=1), limits).tolist()
+    sizes = torch.bucketize(box_sizes(boxes).prod(dim=1), torch.tensor(AREA_LIMITS)).tolist()
     by_split, by_size = (Counter(zip(labels, by, strict=True)) for by in (splits, sizes))
     totals = Counter(labels)
     return {
@@ -103,11 +103,11 @@ def _counts(data: Dataset) -> dict[str, Any]:
 
 
 def _contact_sheet(data: Dataset, samples: Sequence[Sample]) -> Image.Image:
-    count = min(_PICTURES, len(samples))
+    count = len(samples)
     rows, columns = max(1, -(-count // _COLUMNS)), max(1, min(count, _COLUMNS))
     sheet = Image.new("RGB", (columns * _SIDE, rows * (_SIDE + _CAPTION)), "white")
-    for index in range(count):
-        sample, (row, column) = samples[index * len(samples) // count], divmod(index, _COLUMNS)
+    for index, sample in enumerate(samples):
+        row, column = divmod(index, _COLUMNS)
         picture = preview(sample.path, 2 * _SIDE)
         picture.thumbnail((_SIDE - 4, _SIDE - 4))
         boxes = rescale_boxes(sample.boxes, sample.shape, picture.size[::-1])

@@ -84,6 +84,12 @@ class Dataset:
         return name_within(self.path, sample.path)
 
 
+def evenly_spread(samples: Sequence[Sample], most: int) -> list[Sample]:
+    """Some from all over the list, since neighbours often show the same class or place."""
+    count = min(most, len(samples))
+    return [samples[index * len(samples) // count] for index in range(count)]
+
+
 def name_within(root: Path, file: Path) -> str:
     """A file's path from the dataset's folder, since splits often reuse bare names."""
     return str(file).removeprefix(str(root)).lstrip("/\\") if root in file.parents else file.name

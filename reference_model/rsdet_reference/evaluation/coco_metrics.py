@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,11 @@ import torch
 from faster_coco_eval import COCO, COCOeval_faster
 from torch import Tensor
 
-from rsdet_reference.boxes import Detections
+from rsdet_reference.boxes import AREA_LIMITS, Detections
 from rsdet_reference.data import Sample
 
 COCO_CAP = 100
-_AREAS = [(0, math.inf), (0, 32**2), (32**2, 96**2), (96**2, math.inf)]  # all, then by size
+_AREAS = [(0, math.inf), *pairwise((0, *AREA_LIMITS, math.inf))]  # all, then by size
 
 
 @dataclass(frozen=True)

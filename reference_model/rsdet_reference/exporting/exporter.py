@@ -1,7 +1,6 @@
 """Exporting a model, and keeping the file only if it agrees with PyTorch."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,7 +12,8 @@ from torch import Tensor
 
 from rsdet_reference.config import Format
 from rsdet_reference.console import say
-from rsdet_reference.data import Dataset, Sample
+from rsdet_reference.data import Dataset
+from rsdet_reference.data.dataset import evenly_spread
 from rsdet_reference.data.sources import Sources
 from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.evaluation import average_precisions
@@ -91,7 +91,7 @@ def _destination(
 def _training_inputs(detector: Detector, data: Dataset, count: int) -> list[Tensor]:
     """Training images or tiles, as the model gets them."""
     card, tile = detector.card, detector.card.training_tile
-    sources = Sources(_spread(data.require_split("train"), count), card.bands, tile, memory=0)
+    sources = Sources(evenly_spread(data.require_split("train"), count), card.bands, tile, memory=0)
     inputs = []
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -142,7 +142,7 @@ def _check_precision(
     detector: Detector, exported: Detector, data: Dataset, max_loss: float
 ) -> dict[str, Any]:
     """Never on the test images, which would then have helped to choose the model."""
-    samples = _spread(data.split("val") or data.split("train"), _SCORED_IMAGES)
+    samples = evenly_spread(data.split("val") or data.split("train"), _SCORED_IMAGES)
     before, after = (average_precisions(d, data, samples)["AP"] for d in (detector, exported))
     if before is None or after is None:
         raise InputError(f"the {samples[0].split} images of {data.path} have no objects to score")
@@ -152,8 +152,3 @@ def _check_precision(
             f"{samples[0].split} images, by more than --max-loss {max_loss:g}; nothing was written"
         )
     return {"split": samples[0].split, "images": len(samples), "AP_pytorch": before, "AP": after}
-
-
-def _spread(samples: Sequence[Sample], most: int) -> list[Sample]:
-    count = min(most, len(samples))
-    return [samples[index * len(samples) // count] for index in range(count)]

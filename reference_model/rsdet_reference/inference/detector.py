@@ -95,9 +95,8 @@ class Detector:
         bands = self.card.bands.for_scene(scene, self.options.bands)
         bands.check_values(scene)
         if not (tile := self.tile_for(scene.height, scene.width)):
-            return self._detect([bands.prepare(scene.read(scene.whole), scene.nodata)], threshold)[
-                0
-            ]
+            image = bands.prepare(scene.read(scene.whole), scene.nodata)
+            return self._detect([image], threshold)[0]
 
         def detect_tiles(tiles: list[Tensor]) -> list[Detections]:
             images = [bands.prepare(pixels.numpy(), scene.nodata) for pixels in tiles]
@@ -112,13 +111,10 @@ class Detector:
         height, width = images[0].shape[1:]
         shape = self.model.input_shape(height, width, self.size)
         batch = torch.stack([resize(image, *shape) for image in images]).to(self.device)
-        results = []
+        results, nms = [], self.options.nms
         for boxes, scores, labels in self.model.detect(as_floats(batch), threshold):
             boxes = clip_boxes(rescale_boxes(boxes.cpu(), shape, (height, width)), width, height)
-            found, nms = (
-                _with_an_area(Detections(boxes, scores.cpu(), labels.cpu())),
-                self.options.nms,
-            )
+            found = _with_an_area(Detections(boxes, scores.cpu(), labels.cpu()))
             results.append(found if nms is None else found.select(batched_nms(*found, nms)))
         return results
 

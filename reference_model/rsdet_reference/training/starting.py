@@ -7,6 +7,7 @@ import torch
 from rsdet_reference.boxes import Objects, rescale_boxes
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, Sample
+from rsdet_reference.data.dataset import evenly_spread
 from rsdet_reference.data.splits import save_split
 from rsdet_reference.data.tiling import choose_tile, objects_by_tile, tiling_of_whole_images
 from rsdet_reference.errors import InputError
@@ -45,7 +46,7 @@ def new_model(settings: Settings, data: Dataset) -> tuple[DetectionModel, ModelC
 
 def _bands_of(data: Dataset, settings: Settings) -> Bands:
     samples = data.split("train")
-    spread = samples[:: -(-len(samples) // _IMAGES_FOR_SCALING)]
+    spread = evenly_spread(samples, _IMAGES_FOR_SCALING)
     bands = fit_bands([sample.path for sample in spread], settings.bands)
     for sample in (*samples, *data.split("val")):  # one that doesn't fit should not cost an epoch
         with open_scene(sample.path) as scene:
