@@ -54,26 +54,26 @@ def fcm_training(bench: Bench) -> Iterator[Contest]:
 
 
 def cond_conv(bench: Bench) -> Iterator[Contest]:
-    if not bench.has("timm"):
-        return
-    rival, ours = bench.placed(plain.TimmCondConv(256)), bench.placed(CondConv2d(256, stride=2))
+    rival = bench.placed(plain.TimmCondConv(256)) if bench.has("timm") else None
+    ours = bench.placed(CondConv2d(256, stride=2))
     packed = channels_last(copy.deepcopy(ours))
     for batch in (1, 4, 16):
         x = bench.random(batch, 256, bench.size // 8, bench.size // 8)
         for mode in (inference, training):
-            calls = {
-                "timm": mode(rival, x),
-                "timm, channels-last": mode(rival, channels_last(x)),
-                "ours, default layout": mode(ours, x),
-                "ours": mode(packed, channels_last(x)),
-            }
+            calls, targets = {}, {}
+            if rival:
+                calls["timm"] = mode(rival, x)
+                calls["timm, channels-last"] = mode(rival, channels_last(x))
+                targets["ours"] = 1.3 if batch == 4 else 1
+            calls["ours, default layout"] = mode(ours, x)
+            calls["ours"] = mode(packed, channels_last(x))
             for form in ("each_image", "as_groups", "patches") if bench.cuda else ():
                 forced: Any = copy.deepcopy(packed)
                 forced._fastest_form = partial(_form, forced, form)
                 calls[f"ours, {form}"] = mode(forced, channels_last(x))
             flops = flops_of(inference(ours, x)) * (3 if mode is training else 1)
-            name, target = f"CondConv, {_shape(x)}, {mode.__name__}", 1.3 if batch == 4 else 1
-            yield Contest(name, calls, flops, 0, {"ours": target}, repeats=max(5, 28 // batch))
+            name = f"CondConv, {_shape(x)}, {mode.__name__}"
+            yield Contest(name, calls, flops, 0, targets, repeats=max(5, 28 // batch))
 
 
 def dyt(bench: Bench) -> Iterator[Contest]:

@@ -14,11 +14,13 @@ SECONDS = 470
 MODELS = "timm scipy rich safetensors huggingface_hub"
 TRAINING = f"{MODELS} lightning_fabric faster_coco_eval matplotlib yaml"
 PYTEST, CUDA_TESTS = "pytest hypothesis", "-m pytest -q -k cuda tests"
+RIVALS = "benchmarks/rivals.py --out benchmarks/results/cuda"
 # What each needs, its most seconds, and its arguments. The kernels' checks come before any timing,
 # and what waits for a compiler comes last.
 JOBS = [
     (f"{PYTEST} triton", 120, "-m pytest -q tests/kernels/checks.py -k not(compile)"),
-    ("", 200, "benchmarks/rivals.py --out benchmarks/results/cuda-rivals.json"),
+    ("", 120, f"{RIVALS}-rivals.json --only blocks condconv detector training"),
+    ("", 80, f"{RIVALS}-dyt.json --only dyt"),
     (PYTEST, 120, f"{CUDA_TESTS}/blocks/test_contract.py tests/blocks/test_dyt.py"),
     (f"{PYTEST} {MODELS}", 40, f"{CUDA_TESTS}/reference/models/test_interface.py"),
     (f"{PYTEST} {TRAINING}", 40, f"{CUDA_TESTS}/reference/training/test_trainer.py"),

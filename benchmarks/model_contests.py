@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from io import BytesIO
@@ -21,7 +21,7 @@ from rsdet_blocks.convolve import lay_out_for_training
 from rsdet_reference.boxes import Objects
 
 CLASSES = 10
-NEEDED = ("transformers", "timm", "scipy", "rich")
+NEEDED = ("timm", "scipy", "rich")
 
 
 def their_rtdetr() -> nn.Module:
@@ -75,13 +75,13 @@ def detectors(bench: Bench) -> Iterator[Contest]:
     if not bench.has(*NEEDED):
         return
     x = torch.rand(1, 3, bench.size, bench.size, device=bench.device)
-    rival = Outputs(settled(their_rtdetr().to(bench.device), x)).eval()
+    rivals = {}
+    if bench.has("transformers"):
+        rivals["transformers"] = Outputs(settled(their_rtdetr().to(bench.device), x)).eval()
     model = settled(rsdet_reference.build_model("orsso-detr", CLASSES).to(bench.device), x)
     fused = fuse(model)
-    calls, targets = (
-        {"transformers": inference(rival, x), "ours": inference(fused, x)},
-        {"ours": 1.3},
-    )
+    calls = {name: inference(side, x) for name, side in (rivals | {"ours": fused}).items()}
+    targets = {"ours": 1.3}
     others = ultralytics_models() if bench.has("ultralytics") else {}
     for name, other in others.items():
         others[name] = Outputs(settled(other.to(bench.device), x).fuse(verbose=False)).eval()  # type: ignore[operator]
@@ -89,18 +89,20 @@ def detectors(bench: Bench) -> Iterator[Contest]:
 
     profiles: dict[str, Any] = {}
     if bench.cuda:
-        calls["transformers, bf16"] = torch.autocast("cuda", torch.bfloat16)(calls["transformers"])
+        for name in rivals:
+            calls[f"{name}, bf16"] = torch.autocast("cuda", torch.bfloat16)(calls[name])
         half, targets = fuse(model).bfloat16(), {"ours, bf16, graph": 3}
         calls["ours, bf16, graph"] = _graphed(half, x.bfloat16())
         if bench.has("triton"):
             calls["ours, bf16, graph, Triton"] = _graphed(use_kernels(fuse(half)), x.bfloat16())
     elif bench.has("onnx", "onnxruntime", "openvino", "nncf"):
-        rivals = {"transformers": rival} | {f"Ultralytics {k}": others[k] for k in [*others][:1]}
-        exported, profiles = _exported(fused, rivals, x)
+        smallest = {f"Ultralytics {name}": others[name] for name in [*others][:1]}
+        exported, profiles = _exported(fused, rivals | smallest, x)
         calls |= exported
         targets |= {"ours, OpenVINO": 1.7, "ours, OpenVINO int8": 4}
     name = f"Detector, 1×3×{bench.size}×{bench.size}"
-    yield Contest(name, calls, flops_of(inference(model, x)), 0, targets, 15, profiles)
+    flops = flops_of(inference(model, x))
+    yield Contest(name, calls, flops, 0, targets if rivals else {}, 15, profiles)
 
 
 def _graphed(model: nn.Module, x: Tensor) -> Call:
@@ -138,7 +140,7 @@ def _exported(
     pixels, core = {"images": x.numpy()}, import_runtime("openvino").Core()
     calls: dict[str, Call] = {}
     models = {f"{name}, OpenVINO": core.read_model(graph) for name, graph in graphs.items()}
-    for name in ("ours", "transformers"):
+    for name in (name for name in ("ours", "transformers") if name in graphs):
         calls[f"{name}, ONNX Runtime"] = partial(onnx_session(graphs[name]).run, None, pixels)
         models[f"{name}, OpenVINO int8"] = quantized(core.read_model(graphs[name]), [x[0]])
     calls |= {name: partial(compile_openvino(model), pixels) for name, model in models.items()}
@@ -151,26 +153,28 @@ def _exported(
 
 def training_steps(bench: Bench) -> Iterator[Contest]:
     """Forward with the losses, backward, and AdamW, on four images with six objects each."""
-    if not bench.has(*NEEDED):
+    if not bench.has("transformers", *NEEDED):
         return
     sides, peaks = ("transformers", "ours"), {}
     for side in () if bench.cuda else sides:
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
             peaks[side] = fresh.submit(_peak_of_a_step, side, bench).result()
-    calls = {side: _step(side, bench) for side in sides}
+    forwards = {side: _forward(side, bench) for side in sides}
+    calls = {side: _step(*forwards[side]) for side in sides}
     name = f"Training step, 4×3×{bench.size}×{bench.size}"
-    flops = flops_of(calls["ours"])
+    flops = 3 * flops_of(forwards["ours"][1])  # torch miscounts grouped convolutions' gradients
     yield Contest(name, calls, flops, 0, {"ours": 1.3}, repeats=3, facts={"peak_gib": peaks})
 
 
 def _peak_of_a_step(side: str, bench: Bench) -> float | None:
     import transformers.models.rt_detr.modeling_rt_detr  # noqa: F401  (both hold the same imports)
 
-    _step(side, bench)()
+    _step(*_forward(side, bench))()
     return peak_gib()
 
 
-def _step(side: str, bench: Bench) -> Call:
+def _forward(side: str, bench: Bench) -> tuple[nn.Module, Callable[[], Tensor]]:
+    """The model, and a call that gives its loss."""
     images = torch.rand(4, 3, bench.size, bench.size, device=bench.device)
     centres = 0.1 + 0.8 * torch.rand(6, 2, device=bench.device)
     labels = torch.arange(6, device=bench.device)
@@ -182,15 +186,21 @@ def _step(side: str, bench: Bench) -> Call:
     else:
         model, boxes = their_rtdetr(), torch.cat([centres, torch.full_like(centres, 0.1)], 1)
         truth = {"boxes": boxes, "class_labels": labels}
-    optimizer = torch.optim.AdamW(model.to(bench.device).train().parameters(), 1e-5, fused=True)
+
+    @torch.autocast(bench.device.type, torch.bfloat16, enabled=bench.cuda)
+    def loss() -> Tensor:
+        if side == "ours":
+            return torch.stack([*model(images, [truth] * 4).values()]).sum()
+        return model(images, labels=[truth] * 4).loss
+
+    return model.to(bench.device).train(), loss
+
+
+def _step(model: nn.Module, loss: Callable[[], Tensor]) -> Call:
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
 
     def step() -> None:
-        with torch.autocast(bench.device.type, torch.bfloat16, enabled=bench.cuda):
-            if side == "ours":
-                loss = torch.stack([*model(images, [truth] * 4).values()]).sum()
-            else:
-                loss = model(images, labels=[truth] * 4).loss
-        loss.backward()
+        loss().backward()
         optimizer.step()
         optimizer.zero_grad()
 

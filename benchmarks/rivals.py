@@ -2,6 +2,8 @@
 
 import argparse
 import math
+import sys
+import traceback
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -84,24 +86,37 @@ def main() -> None:
         parser.error("--size must be a multiple of 32 from 160 up, and --repeats at least 2")
 
     cuda = torch.cuda.is_available() and not options.cpu
-    bench, rows = Bench(torch.device("cuda" if cuda else "cpu"), options.size), []
+    bench = Bench(torch.device("cuda" if cuda else "cpu"), options.size)
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
     rivals = ("timm", "transformers", "triton", "onnxruntime", "openvino", "nncf")
     limits = bench.limits()
-    for group in options.only:
-        for contest in (contest for make in GROUPS[group] for contest in make(bench)):
-            rows.append(measure(contest, bench, options.repeats))
-        # A busy neighbour can only lower these rates, so the best of all groups count.
-        limits = {name: max(rate, limits[name]) for name, rate in bench.limits().items()}
+    rows: list[Row] = []
+    failed: dict[str, str] = {}
+
+    def save() -> None:
         add_floors(rows, limits)
-        results = {"limits": limits, "left_out": sorted(bench.left_out), "rows": rows}
-        save_report(options.out, results, bench.device, *rivals)  # kept if the run is cut short
+        results = {"limits": limits, "left_out": sorted(bench.left_out), "failed": failed}
+        save_report(options.out, results | {"rows": rows}, bench.device, *rivals)
+
+    for make in (make for group in options.only for make in GROUPS[group]):
+        try:
+            for contest in make(bench):
+                rows.append(measure(contest, bench, options.repeats))
+                save()  # for a run that is cut short
+        except Exception as error:  # such as a rival's new version; the others go ahead
+            traceback.print_exc()
+            failed[make.__name__] = repr(error)
+        # A busy neighbour can only lower these rates, so the best of all count.
+        limits = {name: max(rate, limits[name]) for name, rate in bench.limits().items()}
+        save()
     print("GFLOP/s and GB/s:", limits)
     if any(row["targets"] for row in rows) and bench.has("matplotlib"):
         plot(rows, options.out.with_suffix(".png"))
     if bench.left_out:
         print("Left out, as not installed:", ", ".join(sorted(bench.left_out)))
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
