@@ -68,10 +68,11 @@ def as_markdown(rows: Sequence[Row]) -> str:
 
 def _caption(settings: Row) -> str:
     length = " or ".join(f"{settings[n]:g} {n}" for n in ("epochs", "minutes") if settings[n])
+    biased = " They also chose each run's epoch." * (settings["split"] == "val")
     return (
         f"{settings['model']} with the {settings['recipe_name']} recipe, {length} at "
         f"{settings['size']} px, from the starting weights `{settings['init']}`. "
-        f"Scored on the {settings['split']} images, in percent."
+        f"Scored on the {settings['split']} images, in percent.{biased}"
     )
 
 

@@ -10,9 +10,10 @@ from rsdet_reference.models.presets import model_config
 
 Variants = dict[str, dict[str, Any]]  # each one's options for `train`, by its name
 
-_DETR_SWITCHES = ("eucb", "dyconv", "c3k2", "fcm", "dyt")
-_TABLE_8 = "- E D C F T ED DC CF DF EF EDC EDF EDT EDCF EDCFT"
-_LETTERS = dict(zip("EDCFT", _DETR_SWITCHES, strict=True))
+_DETR_SWITCHES = ("eucb", "dyconv", "c3k2", "fcm", "dyt", "refine")
+# The paper's table has no column for the refinement, which all but its baseline have.
+_TABLE_8 = "- ER DR CR FR TR EDR DCR CFR DFR EFR EDCR EDFR EDTR EDCFR EDCFTR"
+_LETTERS = dict(zip("EDCFTR", _DETR_SWITCHES, strict=True))
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,10 @@ class Study:
     switches: Sequence[str]
     rows: Sequence[Sequence[str]]  # the switches that are on in each
     seeds: int = 3
-    # The paper's tables have no column for the refinement, which all but their baseline have.
-    refines: bool = False
 
     def variants(self) -> Variants:
         return {
             "+".join(on) or "baseline": {name: name in on for name in self.switches}
-            | ({"refine": bool(on)} if self.refines else {})
             for on in self.rows
         }
 
@@ -42,9 +40,8 @@ PRESETS = {
         "orsso-detr",
         _DETR_SWITCHES,
         [[_LETTERS[letter] for letter in row.strip("-")] for row in _TABLE_8.split()],
-        refines=True,
     ),
-    "table9": Study("orsso-detr", _DETR_SWITCHES, [(), _DETR_SWITCHES], seeds=5, refines=True),
+    "table9": Study("orsso-detr", _DETR_SWITCHES, [(), _DETR_SWITCHES], seeds=5),
     "i-yolo-v5": Study("i-yolo-v5", _YOLO_SWITCHES, _all_combinations(_YOLO_SWITCHES)),
 }
 
