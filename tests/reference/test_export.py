@@ -1,5 +1,6 @@
 import json
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -64,6 +65,18 @@ def test_a_wrong_graph_is_refused_and_replaces_nothing(weights, tmp_path, monkey
     assert [path.read_text() for path in tmp_path.iterdir()] == ["an earlier export"]
 
 
+@pytest.mark.parametrize("order", [1, -1], ids=["lost", "invented"])
+def test_one_confident_box_that_differs_fails_the_check(order):
+    boxes, scores = torch.rand(3, 300, 4), torch.rand(3, 300, 1) / 100
+    with_an_object = scores.index_fill(1, torch.tensor(0), 0.9)
+    sides = [
+        SimpleNamespace(propose=lambda x, s=s: (boxes[: len(x)], s[: len(x)]))
+        for s in (with_an_object, scores)
+    ]
+    with pytest.raises(InputError, match="differs from PyTorch's"):
+        exporter._check_outputs(*sides[::order], [torch.zeros(3, 8, 8)])
+
+
 @pytest.mark.parametrize("name", ["a.onnx", "a.xml"])
 def test_int8_keeps_the_ap_of_a_trained_model(trained, name, tmp_path, capsys):
     weights, data = trained[0], write_coco(tmp_path / "data", train=range(12), test=range(70, 75))
@@ -76,12 +89,13 @@ def test_int8_keeps_the_ap_of_a_trained_model(trained, name, tmp_path, capsys):
     assert evaluate(tmp_path / name, data).report()["AP50"] > 0.3
 
 
-def test_int8_that_loses_too_much_is_refused(weights, coco, tmp_path, monkeypatch):
+def test_int8_that_loses_too_much_is_refused(weights, tmp_path_factory, tmp_path, monkeypatch):
+    unseen = write_coco(tmp_path_factory.mktemp("site"), all=range(50, 53))  # without a split
     scores = iter([0.5, 0.489])
     monkeypatch.setattr(exporter, "average_precisions", lambda *_: {"AP": next(scores)})
     monkeypatch.setattr("rsdet_reference.exporting.graphs.quantized", lambda graph, _: graph)
     with pytest.raises(InputError, match=r"from 50\.0 to 48\.9"):
-        export(weights, tmp_path / "a.onnx", int8=True, data=coco)
+        export(weights, tmp_path / "a.onnx", int8=True, data=unseen)
     assert not list(tmp_path.iterdir())
 
 

@@ -42,8 +42,11 @@ def save_split(data: Dataset) -> SavedSplit:
     return {split: [image_key(sample.path) for sample in data.split(split)] for split in SPLITS}
 
 
-def restore_split(data: Dataset, saved: SavedSplit) -> Dataset:
-    """Split a dataset as a run did. No image that the run trained on is moved out of training."""
+def restore_split(data: Dataset, saved: SavedSplit, unseen: Split = "test") -> Dataset:
+    """Split a dataset as a run did. No image that the run trained on is moved out of training.
+
+    `unseen` takes the images of another dataset that has no split.
+    """
     known = {key: split for split in reversed(SPLITS) for key in saved.get(split, ())}
     if not known:
         return data
@@ -55,12 +58,12 @@ def restore_split(data: Dataset, saved: SavedSplit) -> Dataset:
         problem = Problem("The model was trained on these val or test images", seen)
         data = _with_splits(data, dict.fromkeys(held, "val"))
     else:
-        # Images that were added to the run's dataset don't change its test. Another is all test.
+        # Images that were added to the run's dataset don't change its test.
         same = list(found.values()).count("test") > len(saved["test"]) / 2
-        other: Split = "train" if same else "test"
+        other: Split = "train" if same else unseen
         what = (
             "Left out of the test"
-            if same
+            if other == "train"
             else "Scoring as unseen, though they may be edited copies,"
         )
         problem = Problem(f"{what} the images whose bytes the run does not know", new)

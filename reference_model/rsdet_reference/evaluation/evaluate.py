@@ -104,11 +104,14 @@ def evaluate(
 
 
 def dataset_as_trained(
-    path: str | os.PathLike[str], card: ModelCard, format: Format | None = None
+    path: str | os.PathLike[str],
+    card: ModelCard,
+    format: Format | None = None,
+    unseen: Split = "test",
 ) -> Dataset:
     """Read a dataset, with the split that the model's run made."""
     data = read_dataset(path, format=format, holdout=card.holdout and not card.split)
-    data = restore_split(data, card.split)
+    data = restore_split(data, card.split, unseen)
     if not card.split and data.format != "nwpu" and (card.holdout or not data.own_split):
         say("These weights don't record their split, so they may have seen the scored images.")
     for note in data.notes:

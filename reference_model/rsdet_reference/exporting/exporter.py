@@ -26,7 +26,8 @@ from rsdet_reference.models import DetectionModel
 from rsdet_reference.models.base import Proposer
 
 TOLERANCE = 1e-3  # in scores, and in boxes as shares of the input's side
-_CALIBRATION_IMAGES, _SCORED_IMAGES, _COMPARED_ROWS = 100, 200, 100
+_CALIBRATION_IMAGES, _SCORED_IMAGES = 100, 200
+_COMPARED_ROWS, _EXACT_ROWS = 100, 10
 
 
 def export(
@@ -53,7 +54,7 @@ def export(
     if not isinstance(model := detector.model, DetectionModel):
         raise InputError(f"{weights} is exported already; give a training run's weights")
     card = replace(detector.card, config=detector.card.config | {"queries": model.config.queries})
-    dataset = dataset_as_trained(data, card, data_format) if data else None
+    dataset = dataset_as_trained(data, card, data_format, unseen="train") if data else None
     images = (
         _training_inputs(detector, dataset, _CALIBRATION_IMAGES if int8 else 3) if dataset else []
     )
@@ -121,7 +122,10 @@ def _check_outputs(model: Proposer, exported: Proposer, images: list[Tensor]) ->
                 torch.cat([boxes / max(image.shape[1:]), scores], dim=2)
                 for boxes, scores in (model.propose(batch), exported.propose(batch))
             )
-            errors += map(_difference, expected, actual)
+            errors += [
+                max(_difference(a, b), _difference(b, a))
+                for a, b in zip(expected, actual, strict=True)
+            ]
     # Rounding can swap a DETR's last query for the next, and so shift an image's other results.
     error = torch.tensor(errors).nan_to_num(torch.inf).quantile(0.75, interpolation="higher").item()
     if not error <= TOLERANCE:
@@ -135,7 +139,10 @@ def _check_outputs(model: Proposer, exported: Proposer, images: list[Tensor]) ->
 def _difference(expected: Tensor, actual: Tensor) -> float:
     """From the likeliest proposals to their nearest in the other set: ties come in any order."""
     best = expected[expected[:, 4:].amax(dim=1).argsort(descending=True)[:_COMPARED_ROWS]]
-    return torch.cdist(best, actual, p=torch.inf).amin(dim=1).quantile(0.95).item()
+    distances = torch.cdist(best, actual, p=torch.inf).amin(dim=1).nan_to_num(torch.inf)
+    return max(
+        distances[:_EXACT_ROWS].max().item(), distances.quantile(0.95, interpolation="lower").item()
+    )
 
 
 def _check_precision(
