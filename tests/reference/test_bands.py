@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+import rasterio
 import torch
+from rasterio.enums import ColorInterp
 from safetensors.torch import load_file
 
 from rsdet_reference import Detector, InputError, predict_files, train
@@ -104,3 +106,43 @@ def test_transparency_never_passes_for_a_fourth_band(tmp_path):
     rgba = write_raster(tmp_path / "a.tif", np.full((4, 9, 9), 255, "uint8"))
     with open_scene(rgba) as opened, pytest.raises(InputError, match=r"band 4 .* is transparency"):
         bands.check_values(opened)
+
+
+def test_images_with_and_without_transparency_train_together(tmp_path):
+    rgba, rgb = (
+        write_raster(tmp_path / f"{n}.tif", np.full((n, 9, 9), 255, "uint8")) for n in (4, 3)
+    )
+    assert fit_bands([rgba, rgb]) == fit_bands([rgb, rgba]) == RGB
+
+
+def test_marked_colours_are_found_among_more_bands(tmp_path):
+    pixels, marks = scene(4, "uint16"), np.array(["red", "green", "blue", "undefined"])
+    for name, order in {"rgbn": [0, 1, 2, 3], "bgrn": [2, 1, 0, 3]}.items():
+        with rasterio.open(write_raster(tmp_path / f"{name}.tif", pixels[order]), "r+") as file:
+            file.colorinterp = [ColorInterp[mark] for mark in marks[order]]
+    bands = fit_bands([tmp_path / "rgbn.tif"])
+    assert torch.equal(*(load_image(tmp_path / f"{name}.tif", bands) for name in ("rgbn", "bgrn")))
+
+
+def test_pixels_under_a_mask_do_not_set_the_range(tmp_path):
+    pixels = scene(1, "uint16")
+    pixels[..., 50:] = 0
+    with rasterio.open(path := write_raster(tmp_path / "a.tif", pixels), "r+") as file:
+        file.write_mask(pixels[0] > 0)
+    assert fit_bands([path]).low == (290,)
+
+
+def test_shares_do_not_pass_for_floats_up_to_255():
+    pixels = torch.linspace(0, 1, 64 * 64).view(1, 64, 64)
+    bands = fit_bands([255 * pixels])
+    with open_scene(pixels) as shares, pytest.raises(InputError, match="from 0 to 1, but"):
+        bands.check_values(shares)
+
+
+@pytest.mark.parametrize(("divisor", "doubted"), [(1, False), (40, True)])
+def test_a_dark_scene_is_predicted_with_a_question(
+    deep_weights, tmp_path, capsys, divisor, doubted
+):
+    path = write_raster(tmp_path / "a.tif", scene(5, "uint16") // divisor)
+    assert not predict_files(Detector.load(deep_weights), path, tmp_path).report["failures"]
+    assert ("another unit" in capsys.readouterr().err) == doubted

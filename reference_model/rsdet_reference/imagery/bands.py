@@ -24,7 +24,7 @@ class Bands:
     chosen: Sequence[int] | None = None  # from 1; None is red, green and blue, wherever they lie
     low: Sequence[float] = ()  # each chosen band's values that become 0 and 1; none for 8 bits
     high: Sequence[float] = ()
-    by_colour: bool = False  # `chosen` was marked red, green and blue, which may lie elsewhere
+    by_colour: bool = False  # `chosen` begins with those marked red, green and blue
 
     @property
     def channels(self) -> int:
@@ -43,7 +43,7 @@ class Bands:
         elif self.chosen is None and counts & {1, 3}:
             chosen = scene.colours or ((1, 2, 3) if 3 in counts else (1,))
         elif self.count in counts:
-            chosen = (self.by_colour and scene.colours) or self.chosen
+            chosen = (self.by_colour and _colours_first(scene, self.count)) or self.chosen
         if not chosen or not self._takes_type_of(scene):
             remedy = "convert it" if chosen else "choose among its bands with --bands"
             raise InputError(
@@ -81,14 +81,26 @@ class Bands:
             return
         values = np.concatenate(sample_values(scene, self.chosen))
         low, high = min(self.low), max(self.high)
+        # A calm sea is far darker than the brightest of training, so that alone proves little.
+        shares = scene.dtype.startswith("float") and high > _FAR
+        too_dark = max(low / _FAR, high / _FAR**2, 1 if shares else 0)
         if values.size and (
-            np.median(values) > high + _FAR * (high - low)
-            or 0 < values.max() < max(low, high / _FAR) / _FAR
+            np.median(values) > high + _FAR * (high - low) or 0 < values.max() <= too_dark
         ):
             raise InputError(
                 f"{scene.name} has values from {values.min():g} to {values.max():g}, but the model "
                 f"was trained on {low:g} to {high:g}; convert it to the same unit"
             )
+
+    def is_dark(self, scene: Scene) -> bool:
+        """Whether the model would see it as nearly black. Follows `for_scene`."""
+        if not (self.high and self.chosen):
+            return False
+        return (
+            0
+            < np.concatenate(sample_values(scene, self.chosen)).max(initial=0)
+            < max(self.high) / _FAR
+        )
 
     def _takes_type_of(self, scene: Scene) -> bool:
         if not scene.dtype.startswith("float"):
@@ -116,10 +128,11 @@ def load_image(image: ImageLike, bands: Bands = RGB) -> Tensor:
 def fit_bands(images: Sequence[ImageLike], chosen: Sequence[int] | None = None) -> Bands:
     """The bands of the first image, scaled to the values of them all."""
     with open_scene(images[0]) as first:
-        count = first.bands - (first.has_alpha and all(map(_ends_in_a_mask, images)))
+        masked = first.has_alpha and all(_lacks_band(image, first.bands) for image in images)
+        count = first.bands - masked
         if first.dtype == "uint8" and count in (1, 3) and not chosen:
             return RGB
-        colours = first.colours if count == 3 and not chosen else None
+        colours = None if chosen else _colours_first(first, count)
         chosen = chosen or colours or range(1, count + 1)
         _check_choice(chosen, first)
         bands = Bands(max(count, *chosen), first.dtype, tuple(chosen), by_colour=bool(colours))
@@ -146,7 +159,11 @@ def sample_values(scene: Scene, chosen: Sequence[int]) -> list[np.ndarray]:
         for top in np.linspace(0, scene.height - height, 6)
         for left in np.linspace(0, scene.width - width, 6)
     ]
-    patches = [p for w in windows if not scene.is_blank(w, p := scene.read(w))]
+    patches = [
+        patch if (shown := scene.mask(window)) is None else patch[:, shown]
+        for window in windows
+        if not scene.is_blank(window, patch := scene.read(window))
+    ]
     if not patches:  # the data may be a narrow strip
         patches = [scene.overview(max(scene.whole) // 1000 + 1, range(1, scene.bands + 1))]
     pixels = np.concatenate([patch.reshape(scene.bands, -1) for patch in patches], axis=1)
@@ -154,12 +171,21 @@ def sample_values(scene: Scene, chosen: Sequence[int]) -> list[np.ndarray]:
     return [pixels[band - 1][valid[band - 1]] for band in chosen]
 
 
-def _ends_in_a_mask(image: ImageLike) -> bool:
-    """GDAL marks any fourth 8-bit band as transparency, also one that holds near infrared."""
+def _colours_first(scene: Scene, count: int) -> tuple[int, ...] | None:
+    """The bands marked red, green and blue, and then the others; None if there are no marks."""
+    return scene.colours and tuple(dict.fromkeys((*scene.colours, *range(1, count + 1))))
+
+
+def _lacks_band(image: ImageLike, band: int) -> bool:
     with open_scene(image) as scene:
-        if not scene.has_alpha:
-            return False
-        (visible,) = sample_values(scene, [scene.bands])
+        return scene.bands < band or _ends_in_a_mask(scene)
+
+
+def _ends_in_a_mask(scene: Scene) -> bool:
+    """GDAL marks any fourth 8-bit band as transparency, also one that holds near infrared."""
+    if not scene.has_alpha:
+        return False
+    (visible,) = sample_values(scene, [scene.bands])
     opaque = 255 if scene.dtype == "uint8" else visible.max(initial=0)
     return not visible.size or bool(np.mean(visible == opaque) > 0.9)
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,15 @@ class Picture(Scene):
 
     def read(self, window: Window) -> np.ndarray:
         return cut(self._pixels, window)
+
+    def longitudes_and_latitudes(self, points: np.ndarray) -> np.ndarray | None:
+        beside = Path(f"{self.name}.aux.xml")  # where GDAL keeps a picture's CRS
+        if self._turn is not None or not beside.exists() or find_spec("rasterio") is None:
+            return None
+        from rsdet_reference.imagery.raster import open_raster
+
+        with open_raster(Path(self.name)) as raster:
+            return raster.longitudes_and_latitudes(points)
 
     @cached_property
     def _pixels(self) -> np.ndarray:

@@ -56,11 +56,11 @@ class Raster(Scene):
         shape = math.ceil(self.height / step), math.ceil(self.width / step)
         return self._read(out_shape=shape, indexes=list(bands) if self._palette is None else None)
 
-    def is_blank(self, window: Window, pixels: np.ndarray) -> bool:
+    def mask(self, window: Window) -> np.ndarray | None:
         if self._file.mask_flag_enums[0] == [MaskFlags.per_dataset] or self._palette is not None:
             with _explained(self.name):
-                return not self._file.read_masks(1, window=rasterio.windows.Window(*window)).any()
-        return super().is_blank(window, pixels)
+                return self._file.read_masks(1, window=rasterio.windows.Window(*window)) > 0
+        return None
 
     def longitudes_and_latitudes(self, points: np.ndarray) -> np.ndarray | None:
         crs, grid = self._file.crs, self._file.transform

@@ -42,8 +42,14 @@ class Scene(ABC):
         """About every `step`-th pixel of some bands, counted from 1."""
         return self.read(self.whole)[[band - 1 for band in bands], ::step, ::step]
 
+    def mask(self, window: Window) -> np.ndarray | None:
+        """Which pixels hold data, where a file says so apart from their values."""
+        return None
+
     def is_blank(self, window: Window, pixels: np.ndarray) -> bool:
         """Whether a window, of which these are the pixels, holds no data at all."""
+        if (mask := self.mask(window)) is not None:
+            return not mask.any()
         if self.has_alpha and not pixels[-1].any():
             return True
         return bool(missing(pixels, self.nodata).all())

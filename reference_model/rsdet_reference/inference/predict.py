@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from rsdet_reference.boxes import Detections
 from rsdet_reference.console import progress_bar, say
-from rsdet_reference.data import read_dataset
+from rsdet_reference.data import Dataset, read_dataset
 from rsdet_reference.data.dataset import Problem
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import new_folder, write_json
@@ -18,6 +19,7 @@ from rsdet_reference.inference import outputs
 from rsdet_reference.inference.detector import Detector
 from rsdet_reference.inference.outputs import Record
 from rsdet_reference.models.weights import ModelCard
+from rsdet_reference.text import folded
 
 FORMAT_VERSION = 1
 _PICTURE_MARK = "_boxes"
@@ -41,7 +43,7 @@ def predict_files(
     An image that can't be used is listed under `failures`, and the others go ahead.
     """
     threshold = detector.lowest_score(threshold)
-    ids = _images_in(Path(source))
+    ids, card = _read_source(Path(source), detector.card)
     out = new_folder(Path("runs/predict")) if out is None else Path(out)
     out.mkdir(parents=True, exist_ok=True)
 
@@ -49,7 +51,7 @@ def predict_files(
     with progress_bar(quiet=len(ids) == 1) as bar:
         for path in bar.track(list(ids), description="Predicting"):
             try:
-                record = _predict(detector, path, threshold, out / pictures[path])
+                record = _predict(detector, card, path, threshold, out / pictures[path])
                 images.append({"image": str(path), "image_id": ids[path], **record})
             except InputError as error:
                 failures.append(str(error))
@@ -64,21 +66,33 @@ def predict_files(
     return PredictedFiles(out, report)
 
 
-def _images_in(source: Path) -> Mapping[Path, int | str | None]:
-    """The images, each with its id for COCO results."""
+def _read_source(
+    source: Path, card: ModelCard
+) -> tuple[Mapping[Path, int | str | None], ModelCard]:
+    """The images with their ids for COCO results, and a card with the class ids that fit them."""
     if not source.exists():
         raise InputError(f"{source} does not exist; give an image or a folder of images")
     if source.suffix.lower() == ".json":
         data = read_dataset(source)
         for note in data.notes:
             say(note)
-        return {sample.path: sample.id for sample in data.samples}
+        return {sample.path: sample.id for sample in data.samples}, _with_ids_of(data, card)
     paths = list_images(source) if source.is_dir() else [source]
     if not paths:
         raise InputError(f"{source} holds no images; give the folder that they lie in")
     numbers = {int(path.stem): path for path in paths if path.stem.isdecimal()}
     ids = numbers.items() if len(numbers) == len(paths) else enumerate(paths, start=1)
-    return {path: number for number, path in ids}
+    return {path: number for number, path in ids}, card
+
+
+def _with_ids_of(data: Dataset, card: ModelCard) -> ModelCard:
+    """By the classes' names. Those that the dataset lacks get ids beyond its own."""
+    names, theirs = (list(map(folded, side.class_names)) for side in (card, data))
+    if names == theirs:  # in which a name may repeat
+        return replace(card, class_ids=data.class_ids)
+    ids = dict(zip(theirs, data.class_ids, strict=True))
+    spare = count(max(data.class_ids, default=0) + 1)
+    return replace(card, class_ids=[ids[name] if name in ids else next(spare) for name in names])
 
 
 def _picture_names(images: Sequence[Path]) -> dict[Path, str]:
@@ -94,14 +108,18 @@ def _picture_names(images: Sequence[Path]) -> dict[Path, str]:
     return names
 
 
-def _predict(detector: Detector, path: Path, threshold: float, picture: Path) -> Record:
+def _predict(
+    detector: Detector, card: ModelCard, path: Path, threshold: float, picture: Path
+) -> Record:
     with open_scene(path) as scene:
         found = detector.predict(scene, threshold)
+        if card.bands.for_scene(scene, detector.options.bands).is_dark(scene):
+            say(f"{path} is far darker than the training images. Are its values in another unit?")
         draw_detections(scene, found, detector.class_names).save(picture, quality=92)
         boxes = found.boxes.double().numpy()
         corners = scene.longitudes_and_latitudes(boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])
         centres = scene.longitudes_and_latitudes((boxes[:, :2] + boxes[:, 2:]) / 2)
-    detections, layer = _records(found, detector.card), None
+    detections, layer = _records(found, card), None
     if corners is not None and centres is not None:
         outputs.write_geojson(layer := picture.with_suffix(".geojson"), detections, corners)
         for record, centre in zip(detections, centres.round(10).tolist(), strict=True):

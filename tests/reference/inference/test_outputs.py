@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from pycocotools.coco import COCO
+from rasterio.shutil import copy
 from rasterio.transform import Affine
 from rasterio.warp import transform
 
@@ -78,8 +79,18 @@ def test_without_a_crs_the_other_results_are_written(patch_finder, tmp_path, cap
     )
 
 
+def test_a_png_with_a_crs_beside_it_is_placed_like_a_geotiff(patch_finder, tmp_path):
+    pixels = np.zeros((3, 64, 96), np.uint8)
+    pixels[:, 20:40, 10:30] = 255
+    copy(write_raster(tmp_path / "a.tif", pixels), tmp_path / "b.png", driver="PNG")
+    out = predict_files(patch_finder, tmp_path, tmp_path / "out").out
+    tiff, png = (json.loads((out / f"{name}_boxes.geojson").read_text()) for name in "ab")
+    assert (png, len(png["features"])) == (tiff, 1)
+
+
 def test_coco_results_carry_the_users_ids(patch_finder, tmp_path):
-    document = coco_document(tmp_path, [1, 4], ids=(3, 17, 90))
+    document = coco_document(tmp_path, [1, 4], ids=(5, 6, 7))  # the model's are 3, 17 and 90
+    document["categories"][1]["name"] = CLASS
     document["images"][0]["id"] = document["annotations"][0]["image_id"] = 77
     labels = write_json(tmp_path / "labels.json", document)
     out = predict_files(patch_finder, labels, tmp_path / "out").out
