@@ -1,5 +1,6 @@
 """The CUDA tests and benchmarks, within eight minutes, with whatever is installed."""
 
+import argparse
 import os
 import subprocess
 import sys
@@ -44,6 +45,7 @@ def run(needs: str, seconds: float, arguments: str) -> str:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     if not torch.cuda.is_available():
         sys.exit(f"{sys.executable} sees no CUDA GPU; name another with make gpu PYTHON=…")
     end = time.monotonic() + SECONDS

@@ -70,7 +70,7 @@ def plot(rows: list[Row], path: Path) -> None:
     axes.plot(floors, places, "x", color="#b5442e", label="at the floor")
     axes.axvline(1, color="grey", linewidth=1)
     axes.set(xlim=(0, 1.15 * max(*reached, 4)), ylim=(len(bars) - 0.5, -0.5))
-    axes.legend(loc="upper right")
+    figure.legend(loc="outside upper right", ncols=3)
     figure.savefig(path, dpi=100)
 
 

@@ -86,6 +86,8 @@ def info(
         Print the figures as JSON.
     """
 
+    from rsdet_reference.models.info import default_backbone  # late, as --help needs no torch
+
     def figures(cost: Any) -> dict[str, Any]:
         return {"parameters": cost.parameters, "gmacs": cost.macs / 1e9, "gflops": cost.flops / 1e9}
 
@@ -95,6 +97,8 @@ def info(
     report["parts"] = {name: figures(part) for name, part in cost.parts.items()}
     report["uncounted"] = cost.uncounted
     (_print_json if json else print_info)(report)
+    if not backbone and (swapped_in := default_backbone(model)):
+        say(f"By default, train puts in another backbone. --backbone {swapped_in} counts that.")
 
 
 @app.command
@@ -163,7 +167,7 @@ def train(
     out
         The run's folder; by default a new one under runs/.
     resume
-        Go on with the run in OUT from its last whole epoch.
+        Go on with the run in OUT from where it was last saved.
     overwrite
         Replace the run in OUT.
     stop_after
@@ -222,6 +226,7 @@ def predict(
     *,
     out: Path | None = None,
     threshold: float | None = None,
+    overwrite: Flag = False,
     loading: Loading = None,
     json: Flag = False,
 ) -> int:
@@ -237,11 +242,13 @@ def predict(
         The folder for the results; by default a new one under runs/.
     threshold
         The lowest score to keep; by default 0.3 for a DETR and 0.25 for a YOLO.
+    overwrite
+        Replace the predictions in OUT.
     json
         Also print predictions.json.
     """
     detector = api.Detector.load(weights, **_given(loading))
-    result = api.predict_files(detector, source, out, threshold=threshold)
+    result = api.predict_files(detector, source, out, threshold=threshold, overwrite=overwrite)
     images, failures = result.report["images"], result.report["failures"]
     if json:
         _print_json(result.report)

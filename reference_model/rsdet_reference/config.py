@@ -103,7 +103,7 @@ class TrainOptions:
         orsso-detr (the default), orsso-detr-small, orsso-detr-nano, rtdetr-r18, i-yolo-v5 or
         yolov5s.
     init
-        Starting weights: coco, none, a local file, or a timm model such as resnet18.a1_in1k.
+        Starting weights: coco, coco-o365, none, a file, or a timm model such as resnet18.a1_in1k.
     recipe
         default, which suits short runs, or paper.
     epochs

@@ -11,7 +11,7 @@ from rsdet_reference.data import Sample
 from rsdet_reference.data.synthetic import write_scenes
 from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.evaluation import Evaluation, evaluate
-from rsdet_reference.files import new_folder
+from rsdet_reference.files import out_folder
 from rsdet_reference.inference import Detector, draw_detections
 from rsdet_reference.training import train
 
@@ -31,8 +31,8 @@ def run_demo(
 ) -> Demo:
     """Train orsso-detr-nano from random weights on `scenes` scenes, and score it on new ones."""
     require_at_least(1, epochs=epochs, scenes=scenes)
-    out = new_folder(Path("runs/demo")) if out is None else Path(out)
-    if out.exists() and any(out.iterdir()):
+    out = out_folder(out, "runs/demo")
+    if any(out.iterdir()):
         raise InputError(f"{out} is not empty; choose another --out")
 
     data = out / "scenes"

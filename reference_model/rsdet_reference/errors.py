@@ -5,6 +5,10 @@ class InputError(ValueError):
     """A file or option is wrong. The message names it, and the remedy."""
 
 
+class UnreachableError(InputError):
+    """Starting weights could not be fetched."""
+
+
 class TrainingError(RuntimeError):
     """Training can't go on. The message gives the cause."""
 

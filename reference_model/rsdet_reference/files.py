@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from rsdet_reference.errors import InputError
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -23,6 +25,16 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_json(path: Path, document: object, indent: int | None = None) -> None:
     with replacing(path) as partial:
         partial.write_text(json.dumps(document, indent=indent))
+
+
+def out_folder(out: str | os.PathLike[str] | None, default: str) -> Path:
+    """The folder that the user named, or else a new one."""
+    if out is None:
+        return new_folder(Path(default))
+    if Path(out).is_file():
+        raise InputError(f"--out must be a folder, but {out} is a file")
+    Path(out).mkdir(parents=True, exist_ok=True)
+    return Path(out)
 
 
 def new_folder(path: Path) -> Path:

@@ -47,16 +47,18 @@ def print_check(report: dict[str, Any]) -> None:
     def listed(counts: dict[str, int]) -> str:
         return ", ".join(f"{name}: {count:,}" for name, count in counts.items() if count)
 
-    origin = "The dataset's split" if report["own_split"] else "Our split, as it has none"
+    published = report["own_split"] and report["format"] != "nwpu"  # whose reader makes ours
+    origin = "The dataset's split" if published else "Our split, as it has none"
     results.print(
         f"{report['format']} labels: {report['images']:,} images, {report['objects']:,} objects, "
         f"{report['ignored']:,} ignored boxes\n"
-        f"{origin}: {listed(report['splits'])}\nBands: {listed(report['kinds'])}",
+        f"{origin}: {listed(report['splits'])}\nBands: {listed(report['kinds']) or '–'}",
         soft_wrap=True,
     )
     columns = ["objects", "train", "val", "test", "small", "medium", "large"]
     rows = ([row["class"], *(f"{row[name]:,}" for name in columns)] for row in report["classes"])
     _print(["class", *columns], rows)
+    results.print("A box is small below 32 × 32 px of area, and large from 96 × 96.")
     for problem in report["problems"]:
         counts = list(Counter(problem["names"]).items())
         lines = [

@@ -1,5 +1,6 @@
 import csv
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -66,3 +67,13 @@ def test_it_survives_a_failure_and_an_interruption(coco, tmp_path, monkeypatch):
         ablate(coco, tmp_path, **options | {"epochs": 3})
     with pytest.raises(InputError, match="no switch 'p2'"):
         ablate(coco, tmp_path, switches=["p2"])
+
+
+def test_starting_weights_out_of_reach_stop_it_at_once(coco, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "rsdet_reference.models.starting_weights.hf_hub_download",
+        offline := Mock(side_effect=OSError),
+    )
+    with pytest.raises(InputError, match="could not fetch the starting weights 'coco'"):
+        ablate(coco, tmp_path)
+    assert offline.call_count == 1

@@ -18,10 +18,10 @@ from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, Split, read_dataset
 from rsdet_reference.data.splits import save_split
 from rsdet_reference.devices import pick_device
-from rsdet_reference.errors import InputError
+from rsdet_reference.errors import InputError, UnreachableError
 from rsdet_reference.evaluation import average_precisions
 from rsdet_reference.evaluation.evaluate import default_split
-from rsdet_reference.files import write_json
+from rsdet_reference.files import out_folder, write_json
 from rsdet_reference.inference import Detector
 from rsdet_reference.training import train
 from rsdet_reference.training.run_folder import RunFolder
@@ -72,6 +72,8 @@ def ablate(
         choices = options | variants[run["variant"]] | asdict(machine) | {"seed": run["seed"]}
         try:
             run |= _one_run(folder, dataset, data, split, choices | {"stop_after_minutes": left})
+        except UnreachableError:
+            raise  # every run needs the same weights
         except Exception as error:  # whatever it was, the other runs go ahead
             run["error"] = str(error) or type(error).__name__
             say(f"This run failed: {run['error']}")
@@ -92,7 +94,7 @@ def _begin(out: Path, settings: Settings, data: Dataset, split: Split) -> dict[s
         changed = [name for name, value in shared.items() if earlier.get(name) != value]
         if changed and any(out.glob("*/seed-*/*")):
             raise InputError(f"{out} holds an ablation with another {changed[0]}; change --out")
-    out.mkdir(parents=True, exist_ok=True)
+    out_folder(out, "runs/ablation")
     write_json(file, report := {"format_version": FORMAT_VERSION, "settings": shared})
     return report
 

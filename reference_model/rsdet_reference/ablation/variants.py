@@ -60,4 +60,7 @@ def find_study(preset: str | None, switches: Sequence[str] | None, model: str | 
     preset = preset or ("i-yolo-v5" if model and hasattr(model_config(model), "p2") else "table9")
     if preset not in PRESETS:
         raise InputError(f"there is no preset {preset!r}; choose from {', '.join(PRESETS)}")
-    return PRESETS[preset]
+    study = PRESETS[preset]
+    if model and not hasattr(model_config(model), study.switches[0]):
+        raise InputError(f"--preset {preset} varies switches of {study.model}, which {model} lacks")
+    return study

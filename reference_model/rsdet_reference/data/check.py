@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,9 +13,10 @@ from rsdet_reference.config import Format
 from rsdet_reference.console import progress_bar
 from rsdet_reference.data.dataset import SPLITS, Dataset, Problem, Sample, evenly_spread
 from rsdet_reference.data.identity import duplicates
+from rsdet_reference.data.labels import UNOPENED
 from rsdet_reference.data.read import read_dataset
 from rsdet_reference.errors import InputError, require_at_least
-from rsdet_reference.files import new_folder, replacing
+from rsdet_reference.files import out_folder, replacing
 from rsdet_reference.imagery import open_scene
 from rsdet_reference.imagery.drawing import draw_boxes, font_of, preview
 from rsdet_reference.imagery.tiles import tile_grid
@@ -37,7 +37,7 @@ def check_dataset(
     dataset = read_dataset(data, format=format)
     kinds, unreadable = _decode_all(dataset.samples)
     problems = [
-        *dataset.problems,
+        *(problem for problem in dataset.problems if problem.what != UNOPENED),  # listed below
         Problem("Images that can't be used", list(unreadable.values())),
         Problem(
             "Groups of duplicate images",
@@ -48,8 +48,7 @@ def check_dataset(
             [dataset.name_of(s) for s in dataset.samples if len(s.objects.labels) > queries],
         ),
     ]
-    out = new_folder(Path("runs/check")) if out is None else Path(out)
-    out.mkdir(parents=True, exist_ok=True)
+    out = out_folder(out, "runs/check")
     with replacing(sheet := out / "contact_sheet.jpg") as partial:
         readable = [sample for sample in dataset.samples if sample not in unreadable]
         shown = evenly_spread(readable, _PICTURES)
@@ -85,7 +84,8 @@ def _counts(data: Dataset) -> dict[str, Any]:
     boxes = torch.cat([sample.objects.boxes for sample in data.samples])
     labels = torch.cat([sample.objects.labels for sample in data.samples]).tolist()
     splits = [sample.split for sample in data.samples for _ in range(len(sample.objects.labels))]
-    sizes = torch.bucketize(box_sizes(boxes).prod(dim=1), torch.tensor(AREA_LIMITS)).tolist()
+    areas = box_sizes(boxes).prod(dim=1)
+    sizes = torch.bucketize(areas, torch.tensor(AREA_LIMITS), right=True).tolist()
     by_split, by_size = (Counter(zip(labels, by, strict=True)) for by in (splits, sizes))
     totals = Counter(labels)
     return {

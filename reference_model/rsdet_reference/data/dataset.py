@@ -78,7 +78,8 @@ class Dataset:
         if samples := self.split(name):
             return samples
         present = ", ".join(dict.fromkeys(sample.split for sample in self.samples))
-        raise InputError(f"{self.path} has no {name} images; its splits are: {present}")
+        remedy = ". Training with --holdout sets some aside" * (name == "val")
+        raise InputError(f"{self.path} has no {name} images; its splits are: {present}{remedy}")
 
     def name_of(self, sample: Sample) -> str:
         return name_within(self.path, sample.path)

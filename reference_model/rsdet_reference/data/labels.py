@@ -13,6 +13,8 @@ from rsdet_reference.errors import InputError
 from rsdet_reference.imagery.header import image_shape
 from rsdet_reference.text import folded
 
+UNOPENED = "Images that can't be opened"
+
 
 class Annotation(NamedTuple):
     box: Sequence[float]
@@ -80,7 +82,7 @@ class Labels:
             shape = image_shape(entry.image)
         except (InputError, OSError):
             # It stays, to be refused where it is used: a test split must not shrink unseen.
-            self.note("Images that can't be opened", entry.image)
+            self.note(UNOPENED, entry.image)
             return 0, 0
         if entry.stated_shape not in (None, shape):
             self.note("Used the real size where the labels state another", entry.image)
@@ -101,10 +103,10 @@ class Labels:
             if x1 < 0 or y1 < 0 or x2 > width or y2 > height:
                 box = max(x1, 0), max(y1, 0), min(x2, width), min(y2, height)
             if box[0] >= box[2] or box[1] >= box[3]:
-                self.note("Left out boxes without an area inside the image, in", entry.image)
+                self.note("Left out boxes without an area inside the image", entry.image)
                 continue
             if max(-x1, -y1, x2 - width, y2 - height) > 0.1:  # less is rounding
-                self.note("Clipped boxes to the image, in", entry.image)
+                self.note("Clipped boxes to the image", entry.image)
             kept.append(Annotation(box, label, ignore))
         return kept
 

@@ -61,12 +61,11 @@ def restore_split(data: Dataset, saved: SavedSplit, unseen: Split = "test") -> D
         # Images that were added to the run's dataset don't change its test.
         same = list(found.values()).count("test") > len(saved["test"]) / 2
         other: Split = "train" if same else unseen
-        what = (
-            "Left out of the test"
-            if other == "train"
-            else "Scoring as unseen, though they may be edited copies,"
-        )
-        problem = Problem(f"{what} the images whose bytes the run does not know", new)
+        what = {
+            "train": "Left out of the test the images that are new or changed since training",
+            "test": "Took as test images those that are new or changed since training",
+        }
+        problem = Problem(what[other], new)
         data = _with_splits(data, {sample: split or other for sample, split in found.items()})
     return replace(data, problems=data.problems + [problem] * bool(problem.names))
 

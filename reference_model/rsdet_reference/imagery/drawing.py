@@ -44,20 +44,25 @@ def draw_boxes(
     labels: Sequence[int],
     texts: Sequence[str],
 ) -> None:
-    """The first box goes on top. In a crowd only each class's first gets its text. -1 is grey."""
+    """The first box goes on top, and its text hides later ones. The label -1 is grey.
+
+    In a crowd only each class's first box gets its text.
+    """
     draw, font = ImageDraw.Draw(picture), font_of(max(10, max(picture.size) // 95))
     colours, crowded = _COLOURS.split(), len(boxes) > _MOST_TEXTS
     firsts = {label: row for row, label in reversed(list(enumerate(labels)))}
+    inks = [colours[label % len(colours)] if label >= 0 else "#a0a0a0" for label in labels]
+    line = 1 if crowded else max(2, max(picture.size) // 600)
     for row in reversed(range(len(boxes))):
-        box, label = boxes[row], labels[row]
-        colour = colours[label % len(colours)] if label >= 0 else "#a0a0a0"
-        draw.rectangle(
-            box, outline=colour, width=1 if crowded else max(2, max(picture.size) // 600)
-        )
-        if not crowded or firsts[label] == row:
-            _, _, width, height = draw.textbbox((0, 0), texts[row], font)
-            corner = (max(0, min(box[0], picture.width - width)), max(0, box[1] - height - 2))
-            draw.text(corner, texts[row], colour, font, stroke_width=1, stroke_fill="black")
+        draw.rectangle(boxes[row], outline=inks[row], width=line)
+
+    taken: list[tuple[float, ...]] = []
+    for row in sorted(firsts.values()) if crowded else range(len(boxes)):
+        _, _, width, height = draw.textbbox((0, 0), texts[row], font)
+        x, y = max(0, min(boxes[row][0], picture.width - width)), max(0, boxes[row][1] - height - 2)
+        if not any(x1 - width < x < x2 and y1 - height < y < y2 for x1, y1, x2, y2 in taken):
+            taken.append((x, y, x + width, y + height))
+            draw.text((x, y), texts[row], inks[row], font, stroke_width=1, stroke_fill="black")
 
 
 def font_of(size: int) -> ImageFont.FreeTypeFont:

@@ -18,11 +18,15 @@ def default_overlap(tile: int) -> int:
     return tile // 5
 
 
+def check_overlap(tile: int, overlap: int) -> None:
+    if not 0 <= overlap < tile:
+        raise InputError(f"overlap must be from 0 to less than the tile ({tile}), got {overlap}")
+
+
 def tile_grid(height: int, width: int, tile: int, overlap: int) -> list[list[Window]]:
     """Rows of equal tiles. The last on each axis moves back to end with the scene."""
     require_at_least(1, tile=tile)
-    if not 0 <= overlap < tile:
-        raise InputError(f"overlap must be from 0 to less than the tile ({tile}), got {overlap}")
+    check_overlap(tile, overlap)
 
     def starts(length: int) -> list[int]:
         return [*range(0, length - tile, tile - overlap), max(0, length - tile)]

@@ -1,6 +1,7 @@
 """A trained model with its class names and preprocessing."""
 
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from rsdet_reference.devices import pick_device
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import ImageLike, Scene, open_scene
 from rsdet_reference.imagery.sizing import as_floats, pad_to_square, resize
+from rsdet_reference.imagery.tiles import check_overlap
 from rsdet_reference.inference.exported import ExportedModel, find_export
 from rsdet_reference.inference.scanning import scan
 from rsdet_reference.models import DetectionModel
@@ -34,6 +36,8 @@ class Detector:
         if isinstance(model, DetectionModel):
             self.model, self.device = fuse(model), next(model.parameters()).device
         self.card = card.resized(self.options.size or card.size)
+        if self.options.overlap and (tile := self.tile_for(sys.maxsize, sys.maxsize)):
+            check_overlap(tile, self.options.overlap)  # now, and not as each image's failure
 
     @classmethod
     def load(cls, weights: str | os.PathLike[str], **options: Any) -> "Detector":

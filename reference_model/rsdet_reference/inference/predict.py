@@ -12,9 +12,10 @@ from rsdet_reference.console import progress_bar, say
 from rsdet_reference.data import Dataset, read_dataset
 from rsdet_reference.data.dataset import Problem
 from rsdet_reference.errors import InputError
-from rsdet_reference.files import new_folder, write_json
+from rsdet_reference.files import out_folder, write_json
 from rsdet_reference.imagery import list_images, open_scene
 from rsdet_reference.imagery.drawing import draw_detections
+from rsdet_reference.imagery.opening import RASTER_SUFFIXES
 from rsdet_reference.inference import outputs
 from rsdet_reference.inference.detector import Detector
 from rsdet_reference.inference.outputs import Record
@@ -37,6 +38,7 @@ def predict_files(
     out: str | os.PathLike[str] | None = None,
     *,
     threshold: float | None = None,
+    overwrite: bool = False,
 ) -> PredictedFiles:
     """Write the results for an image, a folder of images, or those of a COCO JSON file.
 
@@ -44,8 +46,11 @@ def predict_files(
     """
     threshold = detector.lowest_score(threshold)
     ids, card = _read_source(Path(source), detector.card)
-    out = new_folder(Path("runs/predict")) if out is None else Path(out)
-    out.mkdir(parents=True, exist_ok=True)
+    out = out_folder(out, "runs/predict")
+    if (out / "predictions.json").exists() and not overwrite:
+        raise InputError(
+            f"{out} holds predictions; replace them with --overwrite, or choose another --out"
+        )
 
     images, failures, pictures = [], [], _picture_names(list(ids))
     with progress_bar(quiet=len(ids) == 1) as bar:
@@ -55,8 +60,9 @@ def predict_files(
                 images.append({"image": str(path), "image_id": ids[path], **record})
             except InputError as error:
                 failures.append(str(error))
-    if unplaced := [Path(image["image"]).name for image in images if not image["geojson"]]:
-        say(str(Problem("No GeoJSON for images without a CRS and a geotransform", unplaced)))
+    off_the_map = [Path(image["image"]) for image in images if not image["geojson"]]
+    if unplaced := [path.name for path in off_the_map if path.suffix.lower() in RASTER_SUFFIXES]:
+        say(str(Problem("No GeoJSON for rasters without a CRS and a geotransform", unplaced)))
 
     report = {"threshold": threshold, "images": images, "failures": failures}
     report = {"format_version": FORMAT_VERSION, **report}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from rsdet_reference.config import Recipe
+from rsdet_reference.config import ModelOptions, Recipe
 from rsdet_reference.errors import InputError
 from rsdet_reference.models.base import DetectionModel
 from rsdet_reference.models.detr import config as detr
@@ -45,7 +45,9 @@ def model_config(name: str, **options: Any) -> Any:
     known = [field.name for field in fields(config)]
     for option in options:
         if option not in known:
-            raise InputError(f"{name} has no option {option!r}; it has {', '.join(known)}")
+            flags = [field.name for field in fields(ModelOptions)]
+            shown = [own for own in known if own in flags] if option in flags else known
+            raise InputError(f"{name} has no option {option!r}; it has {', '.join(shown)}")
     # JSON has no tuples.
     return replace(
         config, **{k: tuple(v) if isinstance(v, list) else v for k, v in options.items()}

@@ -8,7 +8,7 @@ from huggingface_hub import hf_hub_download
 from torch import Tensor
 
 from rsdet_reference.console import say
-from rsdet_reference.errors import InputError
+from rsdet_reference.errors import InputError, UnreachableError
 from rsdet_reference.models.base import DetectionModel
 from rsdet_reference.models.detr import published
 from rsdet_reference.models.detr.config import DetrConfig
@@ -16,7 +16,10 @@ from rsdet_reference.models.presets import build_model, find_preset, model_confi
 from rsdet_reference.models.timm_backbone import TimmBackbone, has_timm_weights
 from rsdet_reference.models.weights import WEIGHTS_NAME, read_weights
 
-_CHOICES = "coco, none, a local safetensors file, or a timm model such as resnet18.a1_in1k"
+_TIMM_EXAMPLE = "resnet18.a1_in1k"
+_CHOICES = (
+    f"coco, coco-o365, none, a local safetensors file, or a timm model such as {_TIMM_EXAMPLE}"
+)
 
 
 def start_model(name: str, init: str, class_names: list[str], **options: Any) -> DetectionModel:
@@ -37,7 +40,7 @@ def start_model(name: str, init: str, class_names: list[str], **options: Any) ->
         try:
             path = Path(hf_hub_download(repository, WEIGHTS_NAME))
         except Exception as error:  # the client's errors have no common base
-            raise _unreachable(repository, error) from error
+            raise _unreachable(init, repository, error) from error
         return _start_from_file(name, path, repository, class_names, options)
     if Path(init).exists():
         return _start_from_file(name, Path(init), init, class_names, options)
@@ -52,7 +55,7 @@ def _start_from_timm(name: str, backbone: str, options: dict[str, Any]) -> Detec
     try:
         pretrained = TimmBackbone(backbone, model.config.in_channels, pretrained=True)
     except Exception as error:
-        raise _unreachable(f"timm/{backbone}", error) from error
+        raise _unreachable(backbone, f"timm/{backbone}", error) from error
     model.backbone.load_state_dict(pretrained.state_dict())
     say(f"The backbone is timm's {backbone}, with its weights. All other layers are new.")
     return model
@@ -120,9 +123,10 @@ def _layer(key: str, layers: list[str]) -> str:
     return next((layer for layer in layers if f"{key}.".startswith(f"{layer}.")), "")
 
 
-def _unreachable(repository: str, error: Exception) -> InputError:
+def _unreachable(init: str, repository: str, error: Exception) -> UnreachableError:
     cause = str(error).strip().partition("\n")[0] or type(error).__name__
-    return InputError(
-        f"could not fetch {repository} from the Hugging Face hub ({cause}). "
-        f"Try again, or choose other starting weights: --init takes {_CHOICES}"
+    other = f", or a timm model such as {_TIMM_EXAMPLE}" * (init in published.REPOSITORIES)
+    return UnreachableError(
+        f"could not fetch the starting weights '{init}' from {repository} on the Hugging Face hub "
+        f"({cause}). Try again, or choose others: --init takes none, a local file{other}"
     )

@@ -24,6 +24,7 @@ def plot_curves(history: History) -> Figure:
         for name in names:
             axes.plot(epochs, [row.get(name, math.nan) for row in history], ".-", label=name)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.set_xlim(0, 1.05 * max(1, *epochs))
         axes.set_ylim(bottom=0)
         axes.grid(alpha=0.3)
         axes.legend()

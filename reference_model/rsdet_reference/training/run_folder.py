@@ -10,7 +10,7 @@ import torch
 
 from rsdet_reference.data.dataset import SPLITS, Dataset
 from rsdet_reference.errors import InputError
-from rsdet_reference.files import new_folder, replacing, write_json
+from rsdet_reference.files import out_folder, replacing, write_json
 from rsdet_reference.models.weights import WEIGHTS_NAME, check_version
 from rsdet_reference.training.curves import History, plot_curves
 
@@ -31,9 +31,7 @@ class RunFolder:
     @classmethod
     def start(cls, path: str | os.PathLike[str] | None) -> "RunFolder":
         """A folder for a new run. An earlier run in it stays whole until the first save."""
-        folder = cls(new_folder(Path("runs/train")) if path is None else path)
-        folder.path.mkdir(parents=True, exist_ok=True)
-        return folder
+        return cls(out_folder(path, "runs/train"))
 
     def refuse_if_used(self) -> None:
         if any(file.exists() for file in self._files):

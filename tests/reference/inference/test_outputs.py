@@ -10,7 +10,7 @@ from rasterio.shutil import copy
 from rasterio.transform import Affine
 from rasterio.warp import transform
 
-from rsdet_reference import Detections, Detector, predict_files
+from rsdet_reference import Detections, Detector, InputError, predict_files
 from tests.reference.datasets import coco_document, write_image, write_json
 from tests.reference.rasters import UTM, write_raster
 
@@ -64,9 +64,10 @@ def test_a_large_scene_gives_geojson_within_half_a_pixel(patch_finder, tmp_path,
 
 def test_without_a_crs_the_other_results_are_written(patch_finder, tmp_path, capsys):
     write_image(tmp_path / "@a.png", [10, 20, 30, 40])
+    write_raster(tmp_path / "c.tif", np.zeros((3, 64, 96), np.uint8), crs=None)
     (tmp_path / "b.tif").write_bytes(b"II*\0 cut short")
     result = predict_files(patch_finder, tmp_path, tmp_path / "out")
-    assert "without a CRS" in capsys.readouterr().err
+    assert "without a CRS and a geotransform (1): c.tif" in capsys.readouterr().err
     assert "b.tif" in result.report["failures"][0]
     assert not list(result.out.glob("*.geojson"))
     with (result.out / "predictions.csv").open(encoding="utf-8", newline="") as file:
@@ -86,6 +87,17 @@ def test_a_png_with_a_crs_beside_it_is_placed_like_a_geotiff(patch_finder, tmp_p
     out = predict_files(patch_finder, tmp_path, tmp_path / "out").out
     tiff, png = (json.loads((out / f"{name}_boxes.geojson").read_text()) for name in "ab")
     assert (png, len(png["features"])) == (tiff, 1)
+
+
+def test_earlier_predictions_are_replaced_only_on_request(patch_finder, tmp_path):
+    for name in "ab":
+        write_image(tmp_path / f"{name}.png", [10, 20, 30, 40])
+    report = predict_files(patch_finder, tmp_path / "a.png", tmp_path).out / "predictions.json"
+    with pytest.raises(InputError, match="--overwrite"):
+        predict_files(patch_finder, tmp_path / "b.png", tmp_path)
+    assert "a.png" in report.read_text()
+    predict_files(patch_finder, tmp_path / "b.png", tmp_path, overwrite=True)
+    assert "b.png" in report.read_text()
 
 
 def test_coco_results_carry_the_users_ids(patch_finder, tmp_path):
