@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from rsdet_reference.errors import InputError
@@ -71,7 +71,8 @@ class ModelCard:
 def save_weights(path: Path, model: DetectionModel, card: ModelCard) -> None:
     tensors = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
     with replacing(path) as partial:
-        save_file(tensors, partial, {METADATA_KEY: card.as_json()})
+        # save_file would make a file that only its owner can read.
+        partial.write_bytes(save(tensors, {METADATA_KEY: card.as_json()}))
 
 
 def read_weights(path: Path) -> tuple[dict[str, Tensor], ModelCard | None]:

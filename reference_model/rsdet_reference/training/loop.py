@@ -22,7 +22,7 @@ from rsdet_reference.training.run_folder import RunFolder
 from rsdet_reference.training.settings import Settings, fingerprint
 from rsdet_reference.training.trainer import Trainer
 
-_SECONDS_BETWEEN_PLOTS = 20
+_SECONDS_BETWEEN_SAVES = 30  # on a few images, saving takes as long as an epoch
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Loop:
 
     def __post_init__(self) -> None:
         self.fabric, self.recipe = self.trainer.fabric, self.settings.recipe
-        self.clock.earlier, self._plotted = sum(row["seconds"] for row in self.history), -math.inf
+        self.clock.earlier, self._due = sum(row["seconds"] for row in self.history), -math.inf
 
     def go_on(self, most_epochs: int | None) -> None:
         """Until the run is complete, or has reached a limit that was set for this call."""
@@ -61,10 +61,14 @@ class Loop:
                 row |= self._validate()
             self.history.append(row | {"seconds": self.clock.lap()})
             stop = self.trainer.finished or len(self.history) >= last or self._time_is_up()
+            due = stop or self.clock.elapsed >= self._due
             if self.fabric.is_global_zero:
-                self._save(stop)
+                if due or ("val_AP" in row and self._is_best):
+                    self._save(plot=due)
                 self._report(self.history[-1])
-            self.clock.closing = self.clock.elapsed - trained
+            if due:
+                self.clock.closing = self.clock.elapsed - trained
+                self._due = self.clock.elapsed + _SECONDS_BETWEEN_SAVES
         if not self.trainer.finished:
             say("Stopped as asked. --resume goes on from here.")
 
@@ -136,13 +140,17 @@ class Loop:
     def _fingerprint(self) -> str:
         return fingerprint(self.dataset)
 
-    def _save(self, last: bool) -> None:
+    @property
+    def _is_best(self) -> bool:
+        """Without validation images every epoch ties, and the latest wins."""
+        scores = [row.get("val_AP", -1) for row in self.history]
+        return scores[-1] == max(scores)
+
+    def _save(self, plot: bool) -> None:
         if len(self.history) == 1:  # an earlier run's must never lie beside this run's weights
             self.folder.checkpoint.unlink(missing_ok=True)
             self.folder.save_split(self.dataset)
-        # Without validation images every epoch ties, and the latest wins.
-        scores = [row.get("val_AP", -1) for row in self.history]
-        if scores[-1] == max(scores):
+        if self._is_best:
             save_weights(self.folder.weights, self.trainer.average.model, self.card)
         self.folder.save_checkpoint(
             {
@@ -155,9 +163,8 @@ class Loop:
             }
         )
         self.folder.save_history(self.history)
-        if last or self.clock.elapsed > self._plotted + _SECONDS_BETWEEN_PLOTS:
+        if plot:
             self.folder.save_curves(self.history)
-            self._plotted = self.clock.elapsed
 
     @cached_property
     def _logger(self) -> TensorBoardLogger:

@@ -5,6 +5,8 @@ from safetensors.torch import load_file
 
 from rsdet_reference import train
 from rsdet_reference.training import clock
+from rsdet_reference.training.loop import Loop
+from rsdet_reference.training.run_folder import RunFolder
 from rsdet_reference.training.trainer import Trainer
 from tests.helpers import assert_same_state
 from tests.reference.datasets import TINY
@@ -50,6 +52,14 @@ def test_epochs_end_a_run_before_its_minutes(coco, tmp_path, rates):
     assert len(rates) == 4
     train(coco, tmp_path, resume=True, minutes=0.3)
     assert 7 <= len(rates) <= 9
+
+
+def test_short_epochs_are_saved_now_and_then_and_at_their_best(coco, tmp_path, rates, monkeypatch):
+    saved, scores = [], iter([0.2, 0.1, 0.3, *[0.1] * 8])
+    monkeypatch.setattr(Loop, "_validate", lambda _: {"val_AP": next(scores)})
+    monkeypatch.setattr(RunFolder, "save_checkpoint", lambda _, s: saved.append(len(s["history"])))
+    train(coco, tmp_path, **TINY, epochs=11)  # of four seconds
+    assert saved == [1, 3, 9, 11]
 
 
 def test_a_slow_first_step_does_not_set_the_pace(coco, tmp_path, rates, monkeypatch):

@@ -30,6 +30,7 @@ def test_a_run_learns_and_leaves_its_files(trained, tmp_path, model):
     assert [row["epoch"] for row in rows] == list(range(1, 9))
     assert rows[-1]["loss"] < 0.8 * rows[0]["loss"]
     assert Image.open(weights.parent / "curves.png").width > 400
+    assert weights.stat().st_mode == (weights.parent / "metrics.csv").stat().st_mode
     # The patches' classes are arbitrary, but their places can be learned.
     detector, unseen = Detector.load(weights), read_dataset(data).split("test")
     overlaps = [box_iou(detector.predict(s.path, 0).boxes[:1], s.boxes) for s in unseen]
