@@ -140,9 +140,8 @@ def _difference(expected: Tensor, actual: Tensor) -> float:
     """From the likeliest proposals to their nearest in the other set: ties come in any order."""
     best = expected[expected[:, 4:].amax(dim=1).argsort(descending=True)[:_COMPARED_ROWS]]
     distances = torch.cdist(best, actual, p=torch.inf).amin(dim=1).nan_to_num(torch.inf)
-    return max(
-        distances[:_EXACT_ROWS].max().item(), distances.quantile(0.95, interpolation="lower").item()
-    )
+    nearly_all = distances.quantile(0.95, interpolation="lower")
+    return max(distances[:_EXACT_ROWS].max().item(), nearly_all.item())
 
 
 def _check_precision(

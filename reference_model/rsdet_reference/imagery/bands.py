@@ -96,11 +96,8 @@ class Bands:
         """Whether the model would see it as nearly black. Follows `for_scene`."""
         if not (self.high and self.chosen):
             return False
-        return (
-            0
-            < np.concatenate(sample_values(scene, self.chosen)).max(initial=0)
-            < max(self.high) / _FAR
-        )
+        brightest = np.concatenate(sample_values(scene, self.chosen)).max(initial=0)
+        return 0 < brightest < max(self.high) / _FAR
 
     def _takes_type_of(self, scene: Scene) -> bool:
         if not scene.dtype.startswith("float"):
