@@ -90,14 +90,14 @@ def test_a_timm_backbone_brings_its_weights_and_normalisation(monkeypatch):
     assert model.config.backbone == "resnet18.a1_in1k"
 
 
-@pytest.mark.parametrize("init", ["coco", "resnet18.a1_in1k"])
-def test_an_unreachable_hub_is_an_error_that_names_the_alternatives(init, monkeypatch):
+@pytest.mark.parametrize(("init", "more"), [("coco", ", or a timm .*"), ("resnet18.a1_in1k", "")])
+def test_an_unreachable_hub_is_an_error_that_names_the_alternatives(init, more, monkeypatch):
     create = timm.create_model
     monkeypatch.setattr(starting_weights, "hf_hub_download", offline)
     monkeypatch.setattr(
         timm, "create_model", lambda n, fetch=False, **o: (offline if fetch else create)(n, **o)
     )
-    with pytest.raises(InputError, match=r"could not fetch .*no route.*none, a local .*timm"):
+    with pytest.raises(InputError, match=f"fetch .*'{init}'.*no route.*none, a local file{more}$"):
         start_model("orsso-detr-nano", init, CLASSES)
 
 
