@@ -140,7 +140,7 @@ def _difference(expected: Tensor, actual: Tensor) -> float:
     """From the likeliest proposals to their nearest in the other set: ties come in any order."""
     best = expected[expected[:, 4:].amax(dim=1).argsort(descending=True)[:_COMPARED_ROWS]]
     distances = torch.cdist(best, actual, p=torch.inf).amin(dim=1).nan_to_num(torch.inf)
-    nearly_all = distances.quantile(0.95, interpolation="lower")
+    nearly_all = distances.quantile(0.95, interpolation="higher")
     return max(distances[:_EXACT_ROWS].max().item(), nearly_all.item())
 
 
