@@ -5,7 +5,10 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-os.environ.update(HF_HUB_OFFLINE="1", USE_HUB_KERNELS="NO")  # no test may download
+# No test may download or report. These are read when their libraries are first imported.
+os.environ.update(
+    HF_HUB_OFFLINE="1", USE_HUB_KERNELS="NO", ORT_DISABLE_TELEMETRY="1", YOLO_OFFLINE="true"
+)
 pytest_plugins = ["tests.oracles"]
 
 settings.register_profile(
@@ -44,7 +47,7 @@ def yolo_class(tmp_path_factory):
     from PIL import Image
 
     settings = tmp_path_factory.mktemp("settings")
-    os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_CONFIG_DIR=str(settings))
+    os.environ.update(YOLO_AUTOINSTALL="0", YOLO_CONFIG_DIR=str(settings))
     image_open, torch_save = Image.open, torch.save
     import ultralytics
     from ultralytics.utils import USER_CONFIG_DIR

@@ -1,5 +1,6 @@
 """The papers' detectors, to train, score and read. Needs the `reference` extra."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from rsdet_reference.models import build_model
     from rsdet_reference.models.info import model_info
     from rsdet_reference.training import train
+
+# ONNX Runtime reports its use to its maker, unless it finds this set when it is first imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "Detections",

@@ -4,8 +4,8 @@ import sys
 from importlib.util import find_spec
 
 _NEEDED = (
-    "cyclopts faster_coco_eval fvcore huggingface_hub lightning_fabric matplotlib "
-    "rich safetensors scipy timm torchvision yaml"
+    "cyclopts faster_coco_eval filelock fvcore huggingface_hub lightning_fabric lxml matplotlib "
+    "rich safetensors scipy shapely timm torchvision yaml"
 )
 
 

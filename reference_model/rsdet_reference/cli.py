@@ -16,11 +16,19 @@ from rsdet_reference.config import (
     Format,
     MachineOptions,
     ModelOptions,
+    ReadingOptions,
     TrainOptions,
+    check_sides,
 )
 from rsdet_reference.console import say
 from rsdet_reference.errors import InputError, TrainingError
-from rsdet_reference.tables import print_check, print_evaluation, print_export, print_info
+from rsdet_reference.tables import (
+    print_check,
+    print_evaluation,
+    print_export,
+    print_info,
+    print_legend,
+)
 
 app = App(
     name="rsdet",
@@ -34,6 +42,7 @@ Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 Model = Annotated[ModelOptions | None, Parameter(name="*", group="Model")]
 Loading = Annotated[DetectorOptions | None, Parameter(name="*")]
 Machine = Annotated[MachineOptions | None, Parameter(name="*", group="Machine")]
+Reading = Annotated[ReadingOptions | None, Parameter(name="*", group="Dataset")]
 Study = Annotated[AblationOptions | None, Parameter(name="*", group="Ablation")]
 Training = Annotated[TrainOptions | None, Parameter(name="*", group="Training")]
 
@@ -91,6 +100,7 @@ def info(
     def figures(cost: Any) -> dict[str, Any]:
         return {"parameters": cost.parameters, "gmacs": cost.macs / 1e9, "gflops": cost.flops / 1e9}
 
+    check_sides(size)
     swapped = {"backbone": backbone} if backbone else {}
     cost = api.model_info(model, classes, size, **_given(options), **swapped)
     report = {"model": model, "classes": classes, "size": size, **figures(cost)}
@@ -108,6 +118,7 @@ def check(
     out: Path | None = None,
     format: Format | None = None,
     queries: int = 300,
+    reading: Reading = None,
     json: Flag = False,
 ) -> int:
     """Show what a dataset holds and what is wrong with it, and draw some of its boxes.
@@ -125,7 +136,7 @@ def check(
     json
         Print the report as JSON, with every file that a problem concerns.
     """
-    report = api.check_dataset(data, out, format=format, queries=queries)
+    report = api.check_dataset(data, out, format=format, queries=queries, **_given(reading))
     (_print_json if json else print_check)(report)
     return 1 if report["unreadable"] else 0
 
@@ -152,6 +163,7 @@ def train(
     *,
     out: Path | None = None,
     training: Training = None,
+    reading: Reading = None,
     options: Model = None,
     machine: Machine = None,
     resume: Flag = False,
@@ -173,7 +185,7 @@ def train(
     stop_after
         Stop after this many more epochs, to resume later.
     """
-    choices = _given(training) | _given(options) | _given(machine)
+    choices = _given(training, reading, options, machine)
     weights = api.train(
         data, out, resume=resume, overwrite=overwrite, stop_after=stop_after, **choices
     )
@@ -185,10 +197,11 @@ def evaluate(
     weights: Path,
     data: Path,
     *,
-    split: Literal["train", "val", "test"] | None = None,
-    threshold: float = 0.25,
+    split: str | None = None,
+    threshold: float | None = None,
     plots: Path | None = None,
     format: Format | None = None,
+    reading: Reading = None,
     loading: Loading = None,
     json: Flag = False,
 ) -> None:
@@ -201,9 +214,9 @@ def evaluate(
     data
         A dataset's folder, its COCO JSON file or data.yaml, or one labelled image.
     split
-        By default test, or val where there is no test split.
+        train, val, test, or any list or folder of the dataset; by default test, or else val.
     threshold
-        The lowest score that counts for precision, recall and miss rates.
+        The lowest score that counts for precision, recall and miss rates; by default the model's.
     plots
         A folder for pictures of the precision-recall curves and the confusion matrix.
     format
@@ -212,20 +225,24 @@ def evaluate(
         Print the scores as JSON, from 0 to 1.
     """
     detector = api.Detector.load(weights, **_given(loading))
-    evaluation = api.evaluate(detector, data, split=split, threshold=threshold, format=format)
+    evaluation = api.evaluate(
+        detector, data, split=split, threshold=threshold, format=format, **_given(reading)
+    )
     (_print_json if json else print_evaluation)(evaluation.report())
     if plots:
         evaluation.save_plots(plots)
+        _print_legend(evaluation.dataset.class_names)
         say(f"The plots are in {plots}")
 
 
 @app.command
 def predict(
     weights: Path,
-    source: Path,
+    source: list[Path],
     *,
     out: Path | None = None,
     threshold: float | None = None,
+    resume: Flag = False,
     overwrite: Flag = False,
     loading: Loading = None,
     json: Flag = False,
@@ -237,23 +254,28 @@ def predict(
     weights
         A model.safetensors, an exported file, or the run's folder.
     source
-        An image or raster, a folder of them, or a COCO JSON file that lists them.
+        Images, rasters and folders with all below them, or a COCO JSON file that lists them.
     out
         The folder for the results; by default a new one under runs/.
     threshold
-        The lowest score to keep; by default 0.3 for a DETR and 0.25 for a YOLO.
+        The lowest score to keep; by default the one that training chose.
+    resume
+        Keep the images and tiles that are done in OUT, and go on with the rest.
     overwrite
         Replace the predictions in OUT.
     json
         Also print predictions.json.
     """
     detector = api.Detector.load(weights, **_given(loading))
-    result = api.predict_files(detector, source, out, threshold=threshold, overwrite=overwrite)
+    result = api.predict_files(
+        detector, source, out, threshold=threshold, overwrite=overwrite, resume=resume
+    )
     images, failures = result.report["images"], result.report["failures"]
     if json:
         _print_json(result.report)
     for failure in failures:
         say(f"rsdet: {failure}")
+    _print_legend(detector.class_names)
     objects = sum(len(image["detections"]) for image in images)
     say(f"Images: {len(images)}. Objects: {objects}. The results are in {result.out}")
     return 1 if failures else 0
@@ -271,6 +293,7 @@ def export(
     max_loss: float = 1.0,
     size: int | None = None,
     queries: int | None = None,
+    reading: Reading = None,
     json: Flag = False,
 ) -> None:
     """Write a model for ONNX Runtime or OpenVINO, and check it against PyTorch.
@@ -294,12 +317,20 @@ def export(
     size
         The side that images are fitted to; by default that of training.
     queries
-        The most objects to find in an image; by default that of training.
+        The most objects to find in one look at an image; by default that of training.
     json
         Print the path and the check's figures as JSON.
     """
-    choices = {"int8": int8, "data": data, "max_loss": max_loss, "size": size, "queries": queries}
-    report = api.export(weights, out, format=format, data_format=data_format, **choices)  # type: ignore[arg-type]
+    choices: dict[str, Any] = {
+        "int8": int8,
+        "data": data,
+        "max_loss": max_loss,
+        "size": size,
+        "queries": queries,
+    }
+    report = api.export(
+        weights, out, format=format, data_format=data_format, **_given(reading) | choices
+    )
     (_print_json if json else print_export)(report)
 
 
@@ -310,6 +341,7 @@ def ablate(
     out: Path = Path("runs/ablation"),
     study: Study = None,
     training: Training = None,
+    reading: Reading = None,
     options: Model = None,
     machine: Machine = None,
     json: Flag = False,
@@ -325,7 +357,7 @@ def ablate(
     json
         Print ablation.json in place of the table.
     """
-    choices = _given(study) | _given(training) | _given(options) | _given(machine)
+    choices = _given(study, training, reading, options, machine)
     report = api.ablate(data, out, **choices)
     if json:
         _print_json(report)
@@ -353,9 +385,15 @@ def run(arguments: Sequence[str]) -> int:
         return 1
 
 
-def _given(options: Any) -> dict[str, Any]:
-    values = asdict(options) if options else {}
-    return {name: value for name, value in values.items() if value is not None}
+def _given(*groups: Any) -> dict[str, Any]:
+    values = (item for group in groups if group for item in asdict(group).items())
+    return {name: value for name, value in values if value is not None}
+
+
+def _print_legend(class_names: Sequence[str]) -> None:
+    from rsdet_reference.imagery.lettering import lettering_of  # late, as --help needs no torch
+
+    print_legend(lettering_of(*class_names).legend)
 
 
 def _print_json(report: dict[str, Any]) -> None:

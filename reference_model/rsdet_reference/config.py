@@ -6,8 +6,11 @@ from typing import Any, Literal, TypeVar
 
 from rsdet_reference.errors import InputError, require_at_least
 
+MOST_SIZE, MOST_TILE = 4096, 13_000
+
 Options = TypeVar("Options")
 Format = Literal["nwpu", "rsod", "voc", "dior", "coco", "yolo", "dota", "visdrone"]
+LabelSize = Literal["stated", "real"]
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 
 
@@ -38,6 +41,7 @@ class Recipe:
     def __post_init__(self) -> None:
         require_at_least(1, epochs=self.epochs, batch=self.batch)
         require_at_least(64, size=self.size)
+        check_sides(self.size)
         require_at_least(0, seed=self.seed)
         for name, value in {"lr": self.lr, "minutes": self.minutes}.items():
             if value is not None and not 0 < value < float("inf"):
@@ -75,7 +79,7 @@ class ModelOptions:
     p2
         Give the YOLO a fourth output, at stride 4.
     queries
-        The most objects that the model can find in one image.
+        The most objects that the model can find in one look at an image.
     """
 
     eucb: bool | None = None
@@ -147,6 +151,22 @@ class TrainOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReadingOptions:
+    """How a dataset is read, where its files leave a doubt.
+
+    Parameters
+    ----------
+    splits
+        The lists or folders that hold each split, such as train=site-a test=site-b.txt, or none.
+    label_size
+        Where labels state another size than their image has: which the boxes were drawn on.
+    """
+
+    splits: Sequence[str] | None = None
+    label_size: LabelSize | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class MachineOptions:
     """Where training runs, and for how long at a time. These may change when a run is resumed.
 
@@ -212,11 +232,11 @@ class DetectorOptions:
     size
         The side that images are fitted to; by default that of training.
     queries
-        The most objects to find in an image; by default that of training.
+        The most objects to find in one look at an image; by default that of training.
     nms
         Drop doubles that overlap by more than this IoU. Try 0.5 for a briefly trained DETR.
     tile
-        Scan in tiles of this side, or 0 for none; by default where a scene is large.
+        Scan in tiles of this side, or 0 for none; by default so that objects have training's size.
     overlap
         The pixels that neighbouring tiles share; by default a fifth of the tile.
     bands
@@ -235,10 +255,19 @@ class DetectorOptions:
 
     def __post_init__(self) -> None:
         require_at_least(32, size=self.size, tile=self.tile or None)
+        check_sides(self.size, self.tile)
         require_at_least(1, queries=self.queries)
         require_at_least(0, overlap=self.overlap)
         if self.nms is not None and not 0 < self.nms < 1:
             raise InputError(f"nms must be an IoU between 0 and 1, got {self.nms}")
+
+
+def check_sides(size: int | None, tile: int | None = None) -> None:
+    """Memory grows with the square of either, and attention's with the fourth power of the size."""
+    if size and size > MOST_SIZE:
+        raise InputError(f"size must be at most {MOST_SIZE}, got {size}; larger images are tiled")
+    if tile and tile > MOST_TILE:
+        raise InputError(f"tile must be at most {MOST_TILE}, got {tile}")
 
 
 def take_options(options: dict[str, Any], kind: type[Options]) -> Options:

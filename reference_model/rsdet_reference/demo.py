@@ -12,6 +12,7 @@ from rsdet_reference.data.synthetic import write_scenes
 from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.evaluation import Evaluation, evaluate
 from rsdet_reference.files import out_folder
+from rsdet_reference.imagery.drawing import save_picture
 from rsdet_reference.inference import Detector, draw_detections
 from rsdet_reference.training import train
 
@@ -52,7 +53,7 @@ def run_demo(
     detector = Detector.load(weights)
     evaluation = evaluate(detector, data)
     picture = out / "detections.png"
-    _contact_sheet(detector, evaluation.dataset.split("test")).save(picture)
+    save_picture(_contact_sheet(detector, evaluation.dataset.split("test")), picture)
     return Demo(weights, picture, evaluation)
 
 

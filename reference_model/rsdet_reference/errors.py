@@ -5,6 +5,10 @@ class InputError(ValueError):
     """A file or option is wrong. The message names it, and the remedy."""
 
 
+class UnknownPartError(InputError):
+    """A dataset lacks a list or folder that was named."""
+
+
 class UnreachableError(InputError):
     """Starting weights could not be fetched."""
 

@@ -1,12 +1,18 @@
 """Writing files without endangering the ones already there."""
 
+import errno
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, TextIO
+
+from filelock import FileLock, Timeout
 
 from rsdet_reference.errors import InputError
+
+PICTURE_MARK = "drawn by rsdet-blocks"
 
 
 @contextmanager
@@ -14,17 +20,71 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write, which takes the place of `path` only once it is complete."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with _named(path, partial):
+            yield partial
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def appending(path: Path) -> Iterator[TextIO]:
+    with (
+        _named(path, path),
+        path.open("a", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        yield file
+
+
+@contextmanager
+def _named(path: Path, written: Path) -> Iterator[None]:
+    """The error of a full disk names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename not in (None, str(written)):
+            raise
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+
+
+@contextmanager
+def any_failure_as_os_error(path: Path) -> Iterator[None]:
+    """For writers in C++, which report a full disk as a RuntimeError."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise OSError(errno.EIO, "Could not be written; is the disk full?", str(path)) from error
 
 
 def write_json(path: Path, document: object, indent: int | None = None) -> None:
     with replacing(path) as partial:
         partial.write_text(json.dumps(document, indent=indent))
+
+
+def save_figure(figure: Any, path: Path, **options: Any) -> None:
+    with replacing(path) as partial:
+        figure.savefig(partial, format="png", metadata={"Software": PICTURE_MARK}, **options)
+
+
+def is_our_picture(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return PICTURE_MARK.encode() in file.read(256)
+    return False
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Keep other commands out of a folder. The claim ends with the process, however that ends."""
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise InputError(
+            f"another rsdet command is writing to {folder}; wait for it, or choose another --out"
+        ) from None
+    with lock:
+        yield
 
 
 def out_folder(out: str | os.PathLike[str] | None, default: str) -> Path:

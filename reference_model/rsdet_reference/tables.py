@@ -7,7 +7,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from rsdet_reference.console import results
+from rsdet_reference.console import results, say
 
 _MOST_NAMES = 20
 
@@ -17,6 +17,8 @@ def print_evaluation(report: dict[str, Any]) -> None:
         f"{report['images']} {report['split']} images, scored in percent, "
         f"with up to {report['max_detections']} detections for each image and class"
     )
+    if report["missing_images"]:
+        results.print(f"{report['missing_images']} more belong to this split, and are missing")
     names = ["AP50", "AP75", "AP", "APs", "APm", "APl"]
     _print(["", *names], [["all classes", *(_percent(report[name]) for name in names)]])
     _print(
@@ -68,6 +70,13 @@ def print_check(report: dict[str, Any]) -> None:
         title = f"{problem['what']} ({len(problem['names'])}):"
         results.print("\n  ".join([title, *lines]), soft_wrap=True)
     results.print(f"Contact sheet: {report['contact_sheet']}", soft_wrap=True)
+    print_legend(report["legend"])
+
+
+def print_legend(legend: dict[str, str]) -> None:
+    if legend:
+        names = ", ".join(f"{number} = {name}" for number, name in legend.items())
+        say(f"No installed font has these names, so pictures show numbers: {names}")
 
 
 def print_export(report: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Names as people type them."""
 
+import hashlib
 import unicodedata
 from functools import lru_cache
 
@@ -8,6 +9,10 @@ from functools import lru_cache
 def folded(name: str) -> str:
     """Equal for names that differ only in padding, case, or how macOS stores their accents."""
     return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def text_hash(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()
 
 
 def as_cell(text: str) -> str:

@@ -4,6 +4,7 @@ import json
 import struct
 import zlib
 
+import numpy as np
 from PIL import Image
 
 TINY = {"model": "orsso-detr-nano", "init": "none", "size": 64, "batch": 4, "device": "cpu"}
@@ -94,6 +95,17 @@ def write_labelled(root, format, images, labels, numbers, offset=0):
     if format == "yolo":
         write_text(root / "data.yaml", f"train: {images}\nval: {images}\nnames: [patch]\n")
     return files
+
+
+def write_noise(folder, names, suffix="png"):
+    """Images and VOC boxes that depend on the name alone, and differ for each."""
+    for name in names:
+        random = np.random.default_rng(list(str(name).encode()))
+        x, y, width, height = random.integers(4, 16, 4)
+        write_text(folder / f"{name}.xml", ROWS["voc"](x, y, x + width, y + height))
+        pixels = random.integers(100, size=(32, 32, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(folder / f"{name}.{suffix}")
+    return folder
 
 
 def write_yolo(root):

@@ -132,6 +132,15 @@ def test_pixels_under_a_mask_do_not_set_the_range(tmp_path):
     assert fit_bands([path]).low == (290,)
 
 
+def test_decibels_and_linear_power_do_not_pass_for_each_other():
+    power = 300 * torch.rand(1, 64, 64) ** 4
+    for scale in (1, 1e-3):
+        pair = scale * power, 10 * (1e-3 * power).log10()
+        for trained, given in (pair, pair[::-1]):
+            with open_scene(given) as other, pytest.raises(InputError, match="decibels"):
+                fit_bands([trained]).check_values(other)
+
+
 def test_shares_do_not_pass_for_floats_up_to_255():
     pixels = torch.linspace(0, 1, 64 * 64).view(1, 64, 64)
     bands = fit_bands([255 * pixels])

@@ -31,7 +31,7 @@ def test_train_eval_and_predict(rsdet, nwpu, tmp_path, model):
 
     report = json.loads(rsdet("eval", alone, nwpu, "--json")[1])
     assert {"AP", "AP50", "AP75", "APs", "APm", "APl"} <= report.keys()
-    assert (report["images"], len(report["per_class"])) == (2, 10)
+    assert (report["images"], len(report["per_class"]), report["notes"]) == (2, 10, [])
     assert "up to 100 detections" in " ".join(rsdet("eval", alone, nwpu)[1].split())
 
     status, out, _ = rsdet("predict", alone, nwpu / "positive image set/005.jpg", "--json")
@@ -58,7 +58,7 @@ def test_the_demo_learns_from_generated_scenes(rsdet, tmp_path):
 
 
 def test_class_names_stay_text(rsdet, weights, tmp_path):
-    document = coco_document(tmp_path, [0])
+    document = coco_document(tmp_path, [30])
     document["categories"][1]["name"] = "[/bold] :ship:"
     assert (
         "[/bold] :ship:" in rsdet("eval", weights, write_json(tmp_path / "test.json", document))[1]
@@ -88,7 +88,11 @@ def test_a_corrupt_image_fails_the_command(rsdet, weights, nwpu):
         ("train nwpu --resume", "--out"),
         ("eval missing.safetensors nwpu", "missing.safetensors"),
         ("eval {weights} nwpu --queries 0", "queries must be at least 1"),
-        ("predict {weights} nwpu", "holds no images"),
+        ("predict {weights} nwpu missing", "missing does not exist"),
+        ("predict {weights} nwpu --size 20000", "size must be at most"),
+        ("train nwpu --size 20000", "size must be at most"),
+        ("eval {weights} nwpu --split night", "called 'night'"),
+        ("check nwpu --splits holdout", "takes train=NAME"),
         ("train nwpu --minutes 0", "minutes must be"),
         ("train nwpu --model yolov5s --bands 4 1", "--bands must lie from 1 to 3"),
         ("check nwpu --format coco", "not COCO"),

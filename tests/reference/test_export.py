@@ -1,21 +1,21 @@
 import json
+import os
+import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
-import numpy as np
 import onnx
 import pytest
 import torch
-from torch.testing import assert_close
 
-from rsdet_reference import Detector, InputError, build_model, evaluate, export
+from rsdet_reference import Detector, InputError, build_model, export
 from rsdet_reference.cli import run
 from rsdet_reference.exporting import exporter
+from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.models.weights import ModelCard, save_weights
 from tests.helpers import redraw
 from tests.reference.datasets import write_coco
-
-IMAGE = np.random.default_rng(0).integers(256, size=(50, 90, 3), dtype=np.uint8)
 
 
 @pytest.fixture(scope="module", params=["orsso-detr-nano", "i-yolo-v5"])
@@ -26,20 +26,18 @@ def drawn(request, tmp_path_factory):
     card = ModelCard(
         request.param, vars(model.config), ["a", "b<&", "港"], [3, 4, 9], 96, "", False
     )
+    card = replace(card, threshold=0.625, scale=Scale(70))
     save_weights(path := tmp_path_factory.mktemp("drawn") / "model.safetensors", model, card)
     return path
 
 
 @pytest.mark.parametrize("format", ["onnx", "openvino"])
-def test_an_exported_file_predicts_alike_and_alone(drawn, format, tmp_path):
+def test_an_exported_file_stands_alone(drawn, format, tmp_path):
+    """`export` compares its outputs with PyTorch's itself."""
     report = export(drawn, tmp_path / "out", format=format)
-    assert report["difference"] < 1e-3
-    exported, original = Detector.load(tmp_path / "out"), Detector.load(drawn, device="cpu")
+    exported = Detector.load(tmp_path / "out")
     assert (exported.class_names, exported.card.class_ids) == (["a", "b<&", "港"], [3, 4, 9])
-    found, expected = (
-        detector.predict(IMAGE, 0).select(slice(5)) for detector in (exported, original)
-    )
-    assert_close(found, expected, rtol=1e-3, atol=0.01)
+    assert (exported.threshold, exported.card.scale.tile) == (0.625, 70)
     assert exported.model.propose(torch.rand(8, 3, 96, 96))[0].shape[0] == 8
     with pytest.raises(InputError, match="only with --size 96"):
         Detector.load(report["path"], size=128)
@@ -78,15 +76,11 @@ def test_one_confident_box_that_differs_fails_the_check(order):
 
 
 @pytest.mark.parametrize("name", ["a.onnx", "a.xml"])
-def test_int8_keeps_the_ap_of_a_trained_model(trained, name, tmp_path, capsys):
-    weights, data = trained[0], write_coco(tmp_path / "data", train=range(12), test=range(70, 75))
-    command = f"export {weights} --int8 --data {data} --out {tmp_path / name} --max-loss 5 --json"
-    assert run(command.split()) == 0
-    report = json.loads(capsys.readouterr().out)
-    assert (report["split"], report["AP_pytorch"] > 0.2) == ("train", True)
+def test_int8_is_quantized_and_never_checked_on_test_images(weights, coco, name, tmp_path, capsys):
+    assert run(f"export {weights} --int8 --data {coco} --out {tmp_path / name} --json".split()) == 0
+    assert json.loads(capsys.readouterr().out)["split"] == "train"
     kinds = (tmp_path / name).read_bytes()
     assert b"QuantizeLinear" in kinds or b"FakeQuantize" in kinds
-    assert evaluate(tmp_path / name, data).report()["AP50"] > 0.3
 
 
 def test_int8_that_loses_too_much_is_refused(weights, tmp_path_factory, tmp_path, monkeypatch):
@@ -97,6 +91,15 @@ def test_int8_that_loses_too_much_is_refused(weights, tmp_path_factory, tmp_path
     with pytest.raises(InputError, match=r"from 50\.0 to 48\.9"):
         export(weights, tmp_path / "a.onnx", int8=True, data=unseen)
     assert not list(tmp_path.iterdir())
+
+
+def test_onnx_runtime_finds_its_telemetry_off_when_it_is_imported():
+    script = (
+        "import os, sys, rsdet_reference; print('onnxruntime' in sys.modules, os.environ[NAME])"
+    )
+    clean = {k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"}
+    command = [sys.executable, "-c", script.replace("NAME", "'ORT_DISABLE_TELEMETRY'")]
+    assert subprocess.check_output(command, env=clean).split() == [b"False", b"1"]
 
 
 def test_mistakes_are_named(weights, tmp_path):

@@ -46,7 +46,7 @@ def test_under_a_memory_cap(tmp_path):
         tmp_path / "long": "larger than 64 MiB",
         write_text(tmp_path / "deep.json", "[" * 10**7): "100 levels",
         write_text(tmp_path / "deep.yaml", "[" * 10**5): "100 levels",
-        voc("deep", "<annotation>" + "<a>" * 10**7): "100 levels",
+        voc("deep", "<annotation>" + "<a>" * 10**7): "256",
         voc("entity", '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>'): "entity",
         write_text(tmp_path / "aliases.yaml", f"a0: &a0 x\n{aliases}names: *a30"): "`names`",
     }

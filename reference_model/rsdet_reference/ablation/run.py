@@ -15,17 +15,21 @@ from rsdet_reference.ablation.summary import METRICS, Row, save_summary, summari
 from rsdet_reference.ablation.variants import find_study
 from rsdet_reference.config import AblationOptions, MachineOptions, take_options
 from rsdet_reference.console import say
-from rsdet_reference.data import Dataset, Split, read_dataset
-from rsdet_reference.data.splits import save_split
+from rsdet_reference.data import Dataset, Split
+from rsdet_reference.data.dataset import SPLITS
+from rsdet_reference.data.identity import file_key
+from rsdet_reference.data.memory import for_training
 from rsdet_reference.devices import pick_device
 from rsdet_reference.errors import InputError, UnreachableError
 from rsdet_reference.evaluation import average_precisions
-from rsdet_reference.evaluation.evaluate import default_split
+from rsdet_reference.evaluation.held_out import default_split
 from rsdet_reference.files import out_folder, write_json
 from rsdet_reference.inference import Detector
+from rsdet_reference.text import text_hash
 from rsdet_reference.training import train
 from rsdet_reference.training.run_folder import RunFolder
-from rsdet_reference.training.settings import Settings, fingerprint, given, text_hash
+from rsdet_reference.training.settings import Settings, fingerprint, given
+from rsdet_reference.training.starting import memory_of
 
 FORMAT_VERSION = 1
 
@@ -50,9 +54,7 @@ def ablate(
     if clash := options.keys() & variants["baseline"]:
         raise InputError(f"--{clash.pop()} is one of the switches that this ablation varies")
     settings = Settings.from_options(options | variants["baseline"])
-    dataset = read_dataset(
-        data, format=settings.format, holdout=settings.holdout, negatives=settings.negatives
-    )
+    dataset = for_training(settings.read(data), memory_of(settings.init))
     split = own.split or default_split(dataset)
     report = _begin(out, settings, dataset, split)
 
@@ -87,7 +89,8 @@ def _begin(out: Path, settings: Settings, data: Dataset, split: Split) -> dict[s
     """What all the runs share. Runs from other settings must not come into one table."""
     scored = [[part.tolist() for part in s.objects] for s in data.require_split(split)]
     shared = asdict(settings) | asdict(settings.recipe) | {"split": split}
-    shared["data"] = text_hash(fingerprint(data), save_split(data), scored)
+    files = {name: [file_key(sample.path) for sample in data.split(name)] for name in SPLITS}
+    shared["data"] = text_hash(fingerprint(data), files, scored)
     shared = json.loads(json.dumps({k: v for k, v in shared.items() if k != "recipe"}))
     if (file := out / "ablation.json").exists():
         earlier = json.loads(file.read_text())["settings"]

@@ -10,7 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from scipy.stats import ttest_ind_from_stats
 
-from rsdet_reference.files import replacing
+from rsdet_reference.files import replacing, save_figure
 
 METRICS = ("AP50", "AP", "APs")
 Row = dict[str, Any]
@@ -91,5 +91,4 @@ def save_summary(folder: Path, rows: Sequence[Row], settings: Row) -> None:
         axes.errorbar(means, range(len(rows)), xerr=spreads, fmt="o", capsize=3)
         axes.set_yticks(range(len(rows)), [row["variant"] for row in rows])
         axes.set(xlabel=f"{metric}, mean ± standard deviation", ylim=(len(rows) - 0.5, -0.5))
-    with replacing(folder / "ablation.png") as partial:
-        figure.savefig(partial, format="png", dpi=110)
+    save_figure(figure, folder / "ablation.png", dpi=110)

@@ -11,14 +11,15 @@ from PIL import Image, ImageDraw
 from rsdet_reference.boxes import AREA_LIMITS, box_sizes, rescale_boxes
 from rsdet_reference.config import Format
 from rsdet_reference.console import progress_bar
+from rsdet_reference.data.assembling import UNOPENED
 from rsdet_reference.data.dataset import SPLITS, Dataset, Problem, Sample, evenly_spread
 from rsdet_reference.data.identity import duplicates
-from rsdet_reference.data.labels import UNOPENED
 from rsdet_reference.data.read import read_dataset
 from rsdet_reference.errors import InputError, require_at_least
-from rsdet_reference.files import out_folder, replacing
+from rsdet_reference.files import out_folder
 from rsdet_reference.imagery import open_scene
-from rsdet_reference.imagery.drawing import draw_boxes, font_of, preview
+from rsdet_reference.imagery.drawing import draw_boxes, preview, save_picture
+from rsdet_reference.imagery.lettering import lettering_of
 from rsdet_reference.imagery.tiles import tile_grid
 
 _WINDOW = 1024
@@ -31,10 +32,14 @@ def check_dataset(
     *,
     format: Format | None = None,
     queries: int = 300,
+    **reading: Any,
 ) -> dict[str, Any]:
-    """Decode every image, write a contact sheet into `out`, and report as `rsdet check --json`."""
+    """Decode every image, write a contact sheet into `out`, and report as `rsdet check --json`.
+
+    `reading` holds the fields of `ReadingOptions`.
+    """
     require_at_least(1, queries=queries)
-    dataset = read_dataset(data, format=format)
+    dataset = read_dataset(data, format=format, **reading)
     kinds, unreadable = _decode_all(dataset.samples)
     problems = [
         *(problem for problem in dataset.problems if problem.what != UNOPENED),  # listed below
@@ -49,10 +54,9 @@ def check_dataset(
         ),
     ]
     out = out_folder(out, "runs/check")
-    with replacing(sheet := out / "contact_sheet.jpg") as partial:
-        readable = [sample for sample in dataset.samples if sample not in unreadable]
-        shown = evenly_spread(readable, _PICTURES)
-        _contact_sheet(dataset, shown).save(partial, "JPEG", quality=90)
+    readable = [sample for sample in dataset.samples if sample not in unreadable]
+    sheet = out / "contact_sheet.jpg"
+    save_picture(_contact_sheet(dataset, evenly_spread(readable, _PICTURES)), sheet)
     return {
         "format": dataset.format,
         "own_split": dataset.own_split,
@@ -61,6 +65,7 @@ def check_dataset(
         "unreadable": len(unreadable),
         "problems": [problem._asdict() for problem in problems if problem.names],
         "contact_sheet": str(sheet),
+        "legend": lettering_of(*dataset.class_names).legend,
     }
 
 
@@ -103,7 +108,7 @@ def _counts(data: Dataset) -> dict[str, Any]:
 
 
 def _contact_sheet(data: Dataset, samples: Sequence[Sample]) -> Image.Image:
-    count = len(samples)
+    count, lettering = len(samples), lettering_of(*data.class_names)
     rows, columns = max(1, -(-count // _COLUMNS)), max(1, min(count, _COLUMNS))
     sheet = Image.new("RGB", (columns * _SIDE, rows * (_SIDE + _CAPTION)), "white")
     for index, sample in enumerate(samples):
@@ -112,10 +117,12 @@ def _contact_sheet(data: Dataset, samples: Sequence[Sample]) -> Image.Image:
         picture.thumbnail((_SIDE - 4, _SIDE - 4))
         boxes = rescale_boxes(sample.boxes, sample.shape, picture.size[::-1])
         labels = sample.labels.masked_fill(sample.ignore, -1).tolist()
-        texts = [data.class_names[label] if label >= 0 else "ignored" for label in labels]
-        draw_boxes(picture, boxes.tolist(), labels, texts)
+        texts = [lettering.names[label] if label >= 0 else "ignored" for label in labels]
+        draw_boxes(picture, boxes.tolist(), labels, texts, lettering)
         left, top = column * _SIDE, row * (_SIDE + _CAPTION)
         sheet.paste(picture, (left, top + _CAPTION))
         caption = f"{sample.split}: {sample.path.name[:50]}"
-        ImageDraw.Draw(sheet).text((left, top + 3), caption, "black", font_of(12))
+        ImageDraw.Draw(sheet).text(
+            (left, top + 3), caption, "black", lettering_of(caption).font(12)
+        )
     return sheet

@@ -1,7 +1,7 @@
 """A labelled dataset, whatever format it came from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rsdet_reference.boxes import Objects
 from rsdet_reference.errors import InputError
+from rsdet_reference.imagery.place import Place
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
@@ -27,16 +28,25 @@ class Sample:
     shape: tuple[int, int] = (0, 0)  # height and width; zeros if the image can't be read
     any_class: Sequence[int] = ()  # the rows that are ignored for all classes; their label is 0
     id: int | str | None = None  # the dataset's own, where it has one
+    difficult: Sequence[int] = ()  # the ignored rows that are single objects, and not crowds
+    left_out: bool = False  # of its split, which it would make dishonest
+    place: Place | None = field(default=None, repr=False)
+    glimpse: int = field(default=0, repr=False)  # equal for copies
 
     @property
     def objects(self) -> Objects:
         """The objects that a detector has to find."""
         return Objects(self.boxes[~self.ignore], self.labels[~self.ignore])
 
-    def ignored(self, num_classes: int) -> Objects:
+    @property
+    def difficult_objects(self) -> Objects:
+        """The objects that a detector may find or miss."""
+        return Objects(self.boxes[list(self.difficult)], self.labels[list(self.difficult)])
+
+    def crowds(self, num_classes: int) -> Objects:
         """Where detections don't count, with a region for any class once for each."""
         regions, own = list(self.any_class), self.ignore.clone()
-        own[regions] = False
+        own[[*regions, *self.difficult]] = False
         boxes = self.boxes[regions].repeat(num_classes, 1)
         labels = torch.arange(num_classes).repeat_interleave(len(regions))
         return Objects(torch.cat([self.boxes[own], boxes]), torch.cat([self.labels[own], labels]))
@@ -65,6 +75,8 @@ class Dataset:
     samples: list[Sample] = field(repr=False)
     problems: list[Problem] = field(repr=False)
     own_split: bool  # False where we made it
+    missing: Mapping[Split, int] = field(default_factory=dict)  # images that a split should have
+    held_out: bool = False  # the val split is ours
 
     @property
     def notes(self) -> list[str]:
@@ -72,14 +84,30 @@ class Dataset:
         return [str(problem) for problem in self.problems]
 
     def split(self, name: Split) -> list[Sample]:
-        return [sample for sample in self.samples if sample.split == name]
+        return [sample for sample in self.samples if sample.split == name and not sample.left_out]
 
     def require_split(self, name: Split) -> list[Sample]:
         if samples := self.split(name):
             return samples
+        if any(sample.split == name for sample in self.samples):
+            cause = "the weights have learned from them all. Score others, or ask for --split train"
+            if name == "train":
+                cause = "each is a copy of a val or test image. Name another split with --splits"
+            raise InputError(f"none of the {name} images of {self.path} can be used: {cause}")
         present = ", ".join(dict.fromkeys(sample.split for sample in self.samples))
         remedy = ". Training with --holdout sets some aside" * (name == "val")
         raise InputError(f"{self.path} has no {name} images; its splits are: {present}{remedy}")
+
+    def noting(self, what: str, samples: Sequence[Sample]) -> "Dataset":
+        problem = Problem(what, list(map(self.name_of, samples)))
+        return replace(self, problems=[*self.problems, problem]) if samples else self
+
+    def with_splits(
+        self, splits: Mapping[Sample, Split], left_out: Collection[Sample] = ()
+    ) -> "Dataset":
+        changed = {s: replace(s, split=new) for s, new in splits.items() if new != s.split}
+        changed |= {sample: replace(sample, left_out=True) for sample in left_out}
+        return replace(self, samples=[changed.get(sample, sample) for sample in self.samples])
 
     def name_of(self, sample: Sample) -> str:
         return name_within(self.path, sample.path)

@@ -1,18 +1,70 @@
-"""Telling images apart by their bytes, whatever they are called."""
+"""Telling images apart by their pixels, whatever their names and metadata."""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from pathlib import Path
 
+from rsdet_reference.console import progress_bar
 from rsdet_reference.data.dataset import Sample
+from rsdet_reference.errors import InputError
+from rsdet_reference.imagery import open_scene
+from rsdet_reference.imagery.header import JPEG_END, JPEG_START, skip_jpeg_header
+from rsdet_reference.imagery.tiles import tile_grid
 
+_PIXELS_AT_ONCE = 2**22
 _PROBES, _PROBE_BYTES = 16, 256
 
 
-def image_key(path: Path) -> str:
-    """A short hash of a file's size and of pieces from all over it. Copies share it."""
-    if not path.exists():  # a link to nothing, which is refused where its pixels are needed
+def pixel_keys(samples: Sequence[Sample]) -> dict[Sample, str]:
+    """A short hash of all its pixels, for each image that can be read."""
+    with ThreadPoolExecutor(4) as pool, progress_bar(quiet=len(samples) < 200) as bar:
+        keys = bar.track(
+            pool.map(_key_if_readable, samples), len(samples), description="Identifying the images"
+        )
+        return {sample: key for sample, key in zip(samples, keys, strict=True) if key}
+
+
+def duplicates(samples: Iterable[Sample]) -> list[list[Sample]]:
+    """Groups of files with the same pixels. Only those that may be equal are read."""
+    alike, equal = defaultdict(list), defaultdict(list)
+    for sample in samples:
+        alike[sample.shape, sample.glimpse].append(sample)
+    suspects = [sample for group in alike.values() if len(group) > 1 for sample in group]
+    for sample, key in pixel_keys(suspects).items():
+        equal[key].append(sample)
+    return [group for group in equal.values() if len(group) > 1]
+
+
+def _key_if_readable(sample: Sample) -> str | None:
+    try:
+        state = sample.path.stat()
+        return _pixel_key(
+            sample.path.absolute(), state.st_size, state.st_ctime_ns, state.st_mtime_ns
+        )
+    except (InputError, OSError):
+        return None  # it is refused where its pixels are needed
+
+
+@lru_cache(maxsize=2**17)
+def _pixel_key(path: Path, *_version: int) -> str:
+    with path.open("rb") as file:
+        if file.peek().startswith(JPEG_START):  # as coded, since decoders round differently
+            skip_jpeg_header(file)
+            return hashlib.sha256(file.read().partition(JPEG_END)[0]).hexdigest()[:16]
+    with open_scene(path) as scene:
+        digest = hashlib.sha256(repr(scene.shape).encode())
+        strip = max(1, _PIXELS_AT_ONCE // scene.width), scene.width
+        for (window,) in tile_grid(*scene.shape, strip, 0):
+            digest.update(scene.read(window).tobytes())
+    return digest.hexdigest()[:16]
+
+
+def file_key(path: Path) -> str:
+    """A quick hash of a file's size and of pieces from all over it, as version 2 weights hold."""
+    if not path.exists():  # a link to nothing
         return path.name
     with path.open("rb", buffering=0) as file:
         size = file.seek(0, 2)
@@ -24,23 +76,3 @@ def image_key(path: Path) -> str:
             file.seek((size - _PROBE_BYTES) * probe // (_PROBES - 1))
             digest.update(file.read(_PROBE_BYTES))
     return digest.hexdigest()
-
-
-def duplicates(samples: Iterable[Sample]) -> list[list[Sample]]:
-    """Groups of files with the same bytes. Only those that may be equal are read."""
-    groups = [[sample for sample in samples if any(sample.shape)]]
-    tests: list[Callable[[Path], Hashable]] = [lambda path: path.stat().st_size, image_key, _digest]
-    for test in tests:
-        alike = defaultdict(list)
-        for sample in (sample for group in groups for sample in group):
-            alike[test(sample.path)].append(sample)
-        groups = [group for group in alike.values() if len(group) > 1]
-    return groups
-
-
-def _digest(path: Path) -> bytes:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(2**20):
-            digest.update(chunk)
-    return digest.digest()

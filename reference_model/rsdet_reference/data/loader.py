@@ -13,9 +13,10 @@ from rsdet_reference.config import Recipe
 from rsdet_reference.data.augment import AUGMENTATIONS, Example
 from rsdet_reference.data.dataset import Sample
 from rsdet_reference.data.sources import Sources
-from rsdet_reference.data.tiling import tiles_in_an_epoch
+from rsdet_reference.data.tiling import draws_in_an_epoch
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import RGB, Bands
+from rsdet_reference.imagery.scale import Scale
 
 Batch = tuple[Tensor, list[Objects]]
 
@@ -42,14 +43,12 @@ class Batches:
         recipe: Recipe,
         workers: int,
         bands: Bands = RGB,
-        tile: int = 0,
+        scale: Scale | None = None,
         share: tuple[int, int] = (0, 1),
     ) -> None:
         """`share` is this process's rank, and the number of processes that split each batch."""
-        self._plan = _Plan(
-            [tiles_in_an_epoch(s, tile) if tile else 1 for s in samples], recipe, *share
-        )
-        sources = Sources(samples, bands, tile, _DECODED_BYTES // max(1, workers) // share[1])
+        self._plan = _Plan([draws_in_an_epoch(s, scale) for s in samples], recipe, *share)
+        sources = Sources(samples, bands, scale, _DECODED_BYTES // max(1, workers) // share[1])
         self._loader = DataLoader(
             _Examples(sources, recipe),
             sampler=self._plan,
@@ -120,7 +119,7 @@ class _Examples(torch.utils.data.Dataset[Batch | InputError]):
         def another() -> Example:
             # A further scene would have to be decoded for one tile.
             index = int(np.searchsorted(self.chances[:-1], torch.rand(()).item()))
-            return self.sources.load(draw.sample if self.sources.tile else index)
+            return self.sources.load(draw.sample if self.sources.is_tiled(draw.sample) else index)
 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(draw.seed)

@@ -9,11 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rsdet_reference.boxes import Objects, objects_in
+from rsdet_reference.boxes import Objects, objects_in, rescale_boxes
 from rsdet_reference.data.dataset import Sample
-from rsdet_reference.imagery import Bands, Window, open_scene
+from rsdet_reference.data.tiling import tile_of
+from rsdet_reference.imagery import Bands, Shape, Window, open_scene
 from rsdet_reference.imagery.picture import Picture
-from rsdet_reference.imagery.sizing import grey_of, pad_to_square
+from rsdet_reference.imagery.scale import Scale
+from rsdet_reference.imagery.scene import cut
+from rsdet_reference.imagery.sizing import grey_of, pad, resize
 
 _ON_AN_OBJECT = 0.75  # the share of tiles; the others lie anywhere, to teach the background
 
@@ -22,24 +25,35 @@ class _Source(NamedTuple):
     """Arrays, since a spawned worker would need a file descriptor for each tensor."""
 
     path: Path
-    shape: tuple[int, int]
+    shape: Shape
+    tile: Shape | None
     boxes: np.ndarray
     labels: np.ndarray
     ignored: np.ndarray
 
 
 class Sources:
-    def __init__(self, samples: Sequence[Sample], bands: Bands, tile: int, memory: int) -> None:
+    def __init__(
+        self, samples: Sequence[Sample], bands: Bands, scale: Scale | None, memory: int
+    ) -> None:
         """Decoded images are kept, up to `memory` bytes."""
-        self.bands, self.tile, self._room = bands, tile, memory
+        self.bands, self._side, self._room = bands, scale.tile if scale else 0, memory
         self._decoded: OrderedDict[int, Tensor] = OrderedDict()
         self._sources = [
-            _Source(s.path, s.shape, *(t.numpy() for t in (*s.objects, s.boxes[s.ignore])))
+            _Source(
+                s.path,
+                s.shape,
+                tile_of(s, scale),
+                *(t.numpy() for t in (*s.objects, s.boxes[s.ignore])),
+            )
             for s in samples
         ]
 
     def __len__(self) -> int:
         return len(self._sources)
+
+    def is_tiled(self, index: int) -> bool:
+        return self._sources[index].tile is not None
 
     def favouring_rare_classes(self) -> np.ndarray:
         """Each image's chance, by the square root of the rarity of its rarest class. Cumulative."""
@@ -53,15 +67,17 @@ class Sources:
         objects = Objects(torch.from_numpy(source.boxes), torch.from_numpy(source.labels))
         window = self._window(source)
         image = _hide_ignored(self._pixels(index, window), source, window)
-        if not self.tile:
+        if not source.tile:
             return image, objects
-        return pad_to_square(image, self.tile), objects_in(objects, *window)
+        (boxes, labels), square = objects_in(objects, *window), (self._side, self._side)
+        image = resize(pad(image, *source.tile), *square)
+        return image, Objects(rescale_boxes(boxes, source.tile, square), labels)
 
     def _window(self, source: _Source) -> Window:
         sides = np.array(source.shape[::-1])
-        if not self.tile:
+        if not source.tile:
             return Window(0, 0, *sides.tolist())
-        tile, (chance, which, *place) = sides.clip(max=self.tile), torch.rand(4).tolist()
+        tile, (chance, which, *place) = sides.clip(max=source.tile[::-1]), torch.rand(4).tolist()
         corner = (sides - tile) * place
         if chance < _ON_AN_OBJECT and len(source.boxes):
             box = source.boxes[int(which * len(source.boxes))]
@@ -72,15 +88,14 @@ class Sources:
         if index not in self._decoded:
             with open_scene(self._sources[index].path) as scene:
                 bands = self.bands.for_scene(scene)
-                if self.tile and not isinstance(scene, Picture):  # a raster is read by windows
-                    return bands.prepare(scene.read(window), scene.nodata)
-                self._decoded[index] = bands.prepare(scene.read(scene.whole), scene.nodata)
+                if self.is_tiled(index) and not isinstance(scene, Picture):  # read by windows
+                    return bands.read(scene, window)[0]
+                self._decoded[index] = bands.read(scene, scene.whole)[0]
             self._room -= self._decoded[index].nbytes
             while self._room < 0 and len(self._decoded) > 1:
                 self._room += self._decoded.popitem(last=False)[1].nbytes
         self._decoded.move_to_end(index)
-        left, top, width, height = window
-        return self._decoded[index][:, top : top + height, left : left + width]
+        return cut(self._decoded[index], window)
 
 
 def _hide_ignored(image: Tensor, source: _Source, window: Window) -> Tensor:

@@ -1,47 +1,81 @@
-"""Deciding whether a dataset's images are resized whole, or cut into tiles."""
+"""Fitting the scale of a run to its images, and the tiles that follow from it."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from rsdet_reference.boxes import Objects, box_sizes, objects_in
+from rsdet_reference.boxes import Objects, box_sizes, objects_in, rescale_boxes
 from rsdet_reference.data.dataset import Dataset, Sample
-from rsdet_reference.imagery.tiles import Tiling, default_overlap, tile_grid
+from rsdet_reference.imagery import Shape
+from rsdet_reference.imagery.scale import Scale
+from rsdet_reference.imagery.tiles import tile_grid
 
 _LARGE_SIDE = 1000  # NWPU's and DIOR's images, which were cut to size already, are mostly below
 _LEAST_OBJECT = 12  # pixels in the input; one and a half cells of the finest usual map
+_OUTLIER = 2  # times the 95th percentile of the sides, or that much below the 5th
+_SLACK = 1.1
 
 
-def choose_tile(data: Dataset, size: int) -> int:
-    """`size`, where whole images would lose their objects in an input of that side, or else 0."""
+def fit_scale(
+    data: Dataset, size: int, tile: int | None, input_shape: Callable[[int, int, int], Shape]
+) -> Scale:
+    """`tile` is the user's choice: a side, 0 for whole images, or None to leave it to us."""
     samples = data.split("train")
-    sides = torch.cat([box_sizes(s.objects.boxes).prod(dim=1).sqrt() for s in samples])
-    scenes = torch.cat([torch.full((len(s.objects.labels),), max(s.shape)) for s in samples])
-    large = scenes.median() > max(_LARGE_SIDE, 2 * size)
-    shrunk = (sides * size / scenes).median() < _LEAST_OBJECT
-    return size if data.format == "dota" or (large and shrunk) else 0
+    stated = [s.place.pixel_size if s.place else None for s in samples]
+    known = sorted(filter(None, stated), key=math.prod)
+    scale = Scale(tile or size, pixel_size=known[(len(known) - 1) // 2] if known else None)
+    shapes = [scale.resampled(sample.shape, sample.place) for sample in samples]
+    if tile or (tile is None and (data.format == "dota" or _too_small(samples, shapes, scale))):
+        return scale
+
+    shrinking = [math.prod(shape) / math.prod(input_shape(*shape, size)) for shape in shapes]
+    sides = np.sort(shapes, axis=1)
+    if tile is None:
+        # Scenes that state their pixel size must keep it, so only those of one size stay whole.
+        middle = sides[np.argsort(shrinking)[(len(sides) - 1) // 2]]
+        sides = np.where(np.array(list(map(bool, stated)))[:, None], middle, sides)
+        low, high = np.percentile(sides, (5, 95), axis=0, method="nearest")
+        sides = sides[((sides >= low / _OUTLIER) & (sides <= high * _OUTLIER)).all(axis=1)]
+    return replace(
+        scale,
+        tile=round(size * math.sqrt(np.percentile(shrinking, 50, method="lower"))),
+        least=np.floor(sides.min(axis=0) / _SLACK).tolist(),
+        most=np.ceil(sides.max(axis=0) * _SLACK).tolist(),
+    )
 
 
-def tiling_of_whole_images(
-    samples: Sequence[Sample], size: int, input_shape: Callable[[int, int, int], tuple[int, int]]
-) -> Tiling:
-    """Tiles that are shrunk as much as the middle image, for scenes well beyond nearly all."""
-    shrinking = [math.prod(s.shape) / math.prod(input_shape(*s.shape, size)) for s in samples]
-    tile = round(size * math.sqrt(np.median(shrinking)))
-    longest = np.percentile([max(sample.shape) for sample in samples], 95)
-    return Tiling(tile, round(max(2 * tile, 1.5 * longest)))
+def _too_small(samples: Sequence[Sample], shapes: Sequence[Shape], scale: Scale) -> bool:
+    """Whether whole scenes would lose their objects in an input of the tile's side."""
+    pairs = list(zip(samples, shapes, strict=True))
+    boxes = torch.cat([rescale_boxes(s.objects.boxes, s.shape, shape) for s, shape in pairs])
+    scenes = torch.cat([torch.full((len(s.objects.labels),), max(shape)) for s, shape in pairs])
+    shrunk = box_sizes(boxes).prod(dim=1).sqrt() * scale.tile / scenes
+    return bool(
+        scenes.median() > max(_LARGE_SIDE, 2 * scale.tile) and shrunk.median() < _LEAST_OBJECT
+    )
 
 
-def objects_by_tile(sample: Sample, tile: int) -> Iterator[Objects]:
+def tile_of(sample: Sample, scale: Scale | None) -> Shape | None:
+    return scale.tile_for(sample.shape, sample.place, sample.path) if scale else None
+
+
+def objects_by_tile(sample: Sample, tile: Shape) -> Iterator[Objects]:
     objects = sample.objects
-    for row in tile_grid(*sample.shape, tile, default_overlap(tile)):
-        in_row = objects_in(objects, 0, row[0].top, sample.shape[1], tile)
-        yield from (objects_in(in_row, window.left, 0, tile, tile) for window in row)
+    for row in tile_grid(*sample.shape, tile):
+        in_row = objects_in(objects, 0, row[0].top, sample.shape[1], tile[0])
+        yield from (objects_in(in_row, window.left, 0, *tile[::-1]) for window in row)
 
 
-def tiles_in_an_epoch(sample: Sample, tile: int) -> int:
-    """Enough to cover the scene, but few for one that is nearly empty."""
-    area = math.ceil(sample.shape[0] / tile) * math.ceil(sample.shape[1] / tile)
-    return min(area, 1 + 2 * len(sample.objects.labels))
+def inputs_in_a_scan(sample: Sample, scale: Scale | None) -> int:
+    tile = tile_of(sample, scale)
+    return sum(map(len, tile_grid(*sample.shape, tile))) if tile else 1
+
+
+def draws_in_an_epoch(sample: Sample, scale: Scale | None) -> int:
+    """Enough tiles to cover a scene, but few for one that is nearly empty."""
+    tile = tile_of(sample, scale) or sample.shape
+    area = math.prod(math.ceil(a / max(1, b)) for a, b in zip(sample.shape, tile, strict=True))
+    return max(1, min(area, 1 + 2 * len(sample.objects.labels)))

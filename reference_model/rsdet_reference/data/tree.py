@@ -1,5 +1,6 @@
 """The files under a dataset's folder, and which label file belongs to which image."""
 
+import math
 import os
 import re
 from collections import defaultdict
@@ -10,22 +11,11 @@ from pathlib import Path
 
 from rsdet_reference.data.dataset import Split
 from rsdet_reference.data.labels import Labels
+from rsdet_reference.data.split_names import split_named, split_plainly_named
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import IMAGE_SUFFIXES
 from rsdet_reference.text import folded
 
-_SPLIT_WORDS: dict[str, Split] = {
-    "train": "train",
-    "training": "train",
-    "trainval": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "eval": "val",
-    "evaluation": "val",
-    "test": "test",
-    "testing": "test",
-}
 # Pascal VOC's folders with these names hold pictures of masks, under the names of the real images.
 _MASKS = re.compile(r"segmentation(class|object).*", re.IGNORECASE)
 
@@ -35,11 +25,12 @@ Folders = dict[Path, list[str]]  # the names of the files in each
 class Tree:
     """A listing of a folder and all below it, or of one image and its namesakes."""
 
-    def __init__(self, path: Path) -> None:
-        self.root = path if path.is_dir() else path.parent
+    def __init__(self, path: Path, depth: float = math.inf) -> None:
+        self.is_whole = path.is_dir()
+        self.root = path if self.is_whole else path.parent
         self._by_kind: dict[str, Folders] = defaultdict(lambda: defaultdict(list))
-        if path.is_dir():
-            listing: Iterable[tuple[Path, list[str]]] = _walk(path)
+        if self.is_whole:
+            listing: Iterable[tuple[Path, list[str]]] = _walk(path, depth)
         else:
             namesakes = [file for file in self.root.iterdir() if key(file.name) == key(path.name)]
             listing = [(self.root, [file.name for file in namesakes])]
@@ -57,11 +48,11 @@ class Tree:
         """The split that a folder's path names. The root's name must be plainly one."""
         parts = folder.relative_to(self.root).parts
         # A plain name and the outermost first: test/train and test/train_station hold classes.
-        for part in (*(part for part in parts if part.lower() in _SPLIT_WORDS), *reversed(parts)):
-            if split := split_named(part):
+        for split in (*map(split_plainly_named, parts), *map(split_named, reversed(parts))):
+            if split:
                 return split
-        name = self.root.absolute().name.lower()
-        return split_named(name) if name in _SPLIT_WORDS or name.startswith("visdrone") else None
+        name = self.root.absolute().name
+        return (split_named if name.lower().startswith("visdrone") else split_plainly_named)(name)
 
     def pairs(
         self, label_files: Folders, labels: Labels
@@ -90,7 +81,7 @@ class Tree:
                 if found:
                     claims[found[0]].append((distance, home / name, split))
                 else:
-                    labels.note("Left out label files without an image", home / name)
+                    labels.note_missing("Left out label files without an image", home / name, split)
 
         for folder, names in self.files("image").items():
             folder_split = self.split_of(folder)
@@ -130,14 +121,6 @@ def by_key(names: Iterable[str]) -> dict[str, list[str]]:
     return grouped
 
 
-def split_named(name: str) -> Split | None:
-    """From a word in a name, as in val2017, TrainData, testset or VisDrone2019-DET-test-dev."""
-    words = [
-        w.lower().removesuffix("set") for w in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    ]
-    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
-
-
 def _kind(name: str) -> str:
     suffix = name[name.rfind(".") :].lower()
     if name.startswith(".") or name.lower().endswith(".aux.xml"):  # file managers' and GDAL's own
@@ -145,7 +128,7 @@ def _kind(name: str) -> str:
     return "image" if suffix in IMAGE_SUFFIXES else ".yaml" if suffix == ".yml" else suffix
 
 
-def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+def _walk(root: Path, depth: float) -> Iterator[tuple[Path, list[str]]]:
     """Follows links, as datasets are often put together from them, but not in a circle."""
     above: dict[str, set[str]] = {}  # the real folders on the way to each
     for folder, children, names in os.walk(root, followlinks=True):
@@ -157,6 +140,7 @@ def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
         children[:] = sorted(
             child
             for child in children
-            if not child.startswith((".", "__MACOSX")) and not _MASKS.fullmatch(child)
+            if len(way) < depth
+            and not (child.startswith((".", "__MACOSX")) or _MASKS.fullmatch(child))
         )
         yield Path(folder), names

@@ -11,10 +11,12 @@ import torch
 from faster_coco_eval import COCO, COCOeval_faster
 from torch import Tensor
 
-from rsdet_reference.boxes import AREA_LIMITS, Detections
+from rsdet_reference.boxes import AREA_LIMITS, Detections, Objects
 from rsdet_reference.data import Sample
+from rsdet_reference.evaluation.matching import IOU, overlaps_by_class
 
 COCO_CAP = 100
+_CROWD, _DIFFICULT = 1, 2
 _AREAS = [(0, math.inf), *pairwise((0, *AREA_LIMITS, math.inf))]  # all, then by size
 
 
@@ -53,7 +55,7 @@ def precision_table(
 
     `units` gives, for each image, the pixels in one unit of area.
     """
-    truth = [_truth(sample, num_classes) for sample in samples]
+    truth = [_truth(s, d, num_classes) for s, d in zip(samples, found, strict=True)]
     guesses = [(d.boxes, d.labels, d.scores) for d in found]
     evaluator = COCOeval_faster(
         _as_coco(truth, "iscrowd", num_classes, units),
@@ -79,10 +81,18 @@ def _cap(samples: Sequence[Sample]) -> int:
     return max(COCO_CAP, *(len(sample.objects.labels) for sample in samples))
 
 
-def _truth(sample: Sample, num_classes: int) -> tuple[Tensor, Tensor, Tensor]:
-    objects, ignored = sample.objects, sample.ignored(num_classes)
-    boxes, labels = (torch.cat(parts) for parts in zip(objects, ignored, strict=True))
-    return boxes, labels, (torch.arange(len(labels)) >= len(objects.labels)).int()
+def _truth(sample: Sample, found: Detections, num_classes: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Boxes, labels and their kinds.
+
+    By VOC's rule a difficult object excuses every detection that matches it. COCO's evaluator lets
+    it excuse one, so it gets a copy for each.
+    """
+    difficult = sample.difficult_objects
+    copies = (overlaps_by_class(found, difficult) >= IOU - 1e-3).sum(dim=0)
+    repeated = Objects(*(part.repeat_interleave(copies, dim=0) for part in difficult))
+    kinds = {0: sample.objects, _CROWD: sample.crowds(num_classes), _DIFFICULT: repeated}
+    boxes, labels = (torch.cat(parts) for parts in zip(*kinds.values(), strict=True))
+    return boxes, labels, torch.cat([torch.full_like(own.labels, k) for k, own in kinds.items()])
 
 
 def _as_coco(
@@ -93,6 +103,8 @@ def _as_coco(
         for (x1, y1, x2, y2), label, value in zip(*(p.tolist() for p in parts), strict=True):
             ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": label + 1}
             shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1) / unit}
+            if (key, value) == ("iscrowd", _DIFFICULT):  # in no range of area, and so ignored
+                shape["area"], value = -1, 0
             annotations.append({**ids, **shape, "iscrowd": 0, key: value})
     return COCO(
         {

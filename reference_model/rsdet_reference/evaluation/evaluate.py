@@ -11,19 +11,16 @@ from typing import Any
 import torch
 
 from rsdet_reference.boxes import Detections
-from rsdet_reference.config import Format
-from rsdet_reference.console import progress_bar, say
-from rsdet_reference.data import Dataset, Sample, Split, read_dataset
-from rsdet_reference.data.splits import restore_split
+from rsdet_reference.console import progress_bar
+from rsdet_reference.data import Dataset, Sample, Split
 from rsdet_reference.errors import InputError
 from rsdet_reference.evaluation.coco_metrics import CocoMetrics, coco_metrics
+from rsdet_reference.evaluation.held_out import scored_images
 from rsdet_reference.evaluation.matching import IOU, Tally, tally
 from rsdet_reference.evaluation.plots import save_plots
 from rsdet_reference.evaluation.size_metrics import metrics_by_share, share_of
 from rsdet_reference.imagery import open_scene
 from rsdet_reference.inference import Detector
-from rsdet_reference.inference.detector import check_threshold
-from rsdet_reference.models.weights import ModelCard
 from rsdet_reference.text import folded
 
 _TIMED_IMAGES, _MOST_TIMED_SECONDS = 20, 20
@@ -33,6 +30,7 @@ _TIMED_IMAGES, _MOST_TIMED_SECONDS = 20, 20
 class Evaluation:
     dataset: Dataset
     split: Split
+    name: str  # of the split, or of the list or folder that was scored as the test
     coco: CocoMetrics
     threshold: float  # the lowest score that `tally` and the miss rates count
     tally: Tally
@@ -45,8 +43,9 @@ class Evaluation:
         classes = zip(self.dataset.class_names, self.dataset.class_ids, strict=True)
         return {
             **self.coco.summary,
-            "split": self.split,
+            "split": self.name,
             "images": len(self.dataset.split(self.split)),
+            "missing_images": self.dataset.missing.get(self.split, 0),
             "objects": len(self.tally.found),
             "max_detections": self.coco.max_detections,
             "threshold": self.threshold,
@@ -61,6 +60,7 @@ class Evaluation:
                 | self.coco.per_class[label]
                 for label, (name, category) in enumerate(classes)
             ],
+            "notes": self.dataset.notes,
         }
 
     def save_plots(self, folder: str | os.PathLike[str]) -> None:
@@ -73,50 +73,31 @@ def evaluate(
     detector: Detector | str | os.PathLike[str],
     data: Dataset | str | os.PathLike[str],
     *,
-    split: Split | None = None,
-    threshold: float = 0.25,
-    format: Format | None = None,
+    split: str | None = None,
+    threshold: float | None = None,
+    **reading: Any,
 ) -> Evaluation:
-    """Score a detector, or a weights file, on `split`: by default test, or else val.
+    """Score a detector, or a weights file, on images that it has not learned from.
 
-    `threshold` is the lowest score that counts for precision, recall and the miss rates.
+    Args:
+        split: By default test, or else val. It may also be train, or a list or folder of the
+            dataset, such as test_inshore.
+        threshold: The lowest score that counts for precision, recall and the miss rates; by
+            default the model's own.
+        reading: `format`, `splits` and `label_size`, as for `read_dataset`.
     """
-    check_threshold(threshold)
     if not isinstance(detector, Detector):
         detector = Detector.load(detector)
-    if not isinstance(data, Dataset):
-        data = dataset_as_trained(data, detector.card, format)
-    split = split or default_split(data)
-    samples, classes = data.require_split(split), len(data.class_names)
-
-    whole = [sample for sample in samples if not detector.tile_for(*sample.shape)]
-    most = max((len(sample.objects.labels) for sample in whole), default=0)
-    queries = detector.model.config.queries
-    if most > queries:
-        say(f"An image has {most} objects, but the model gives {queries} at most; raise --queries.")
+    threshold = detector.lowest_score(threshold)
+    data, scored = scored_images(data, detector.card, split, **reading)
+    samples, classes = data.require_split(scored), len(data.class_names)
     found = find_candidates(detector, data, samples)
     confident = [image.select(image.scores >= threshold) for image in found]
     counts = tally(samples, confident, classes)
     by_size = metrics_by_share(samples, found, counts.found, classes)
     speed = _images_per_second(detector, samples[:_TIMED_IMAGES], threshold)
     coco = coco_metrics(samples, found, classes)
-    return Evaluation(data, split, coco, threshold, counts, by_size, speed)
-
-
-def dataset_as_trained(
-    path: str | os.PathLike[str],
-    card: ModelCard,
-    format: Format | None = None,
-    unseen: Split = "test",
-) -> Dataset:
-    """Read a dataset, with the split that the model's run made."""
-    data = read_dataset(path, format=format, holdout=card.holdout and not card.split)
-    data = restore_split(data, card.split, unseen)
-    if not card.split and data.format != "nwpu" and (card.holdout or not data.own_split):
-        say("These weights don't record their split, so they may have seen the scored images.")
-    for note in data.notes:
-        say(note)
-    return data
+    return Evaluation(data, scored, split or scored, coco, threshold, counts, by_size, speed)
 
 
 def average_precisions(
@@ -150,17 +131,6 @@ def _images_per_second(detector: Detector, samples: Sequence[Sample], threshold:
         if sum(seconds) > _MOST_TIMED_SECONDS:
             break
     return 1 / median(seconds)
-
-
-def default_split(data: Dataset) -> Split:
-    if data.split("test"):
-        return "test"
-    if data.split("val"):
-        return "val"
-    raise InputError(
-        f"{data.path} has no test or val images. To score the images that count as "
-        "training images, ask for --split train; after training with --holdout, for --split val"
-    )
 
 
 def _label_map(detector: Detector, data: Dataset, samples: list[Sample]) -> torch.Tensor:

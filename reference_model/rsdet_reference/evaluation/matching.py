@@ -25,17 +25,15 @@ def tally(samples: Sequence[Sample], found: Sequence[Detections], num_classes: i
     hits, false_alarms = [], 0
     confusion = torch.zeros(num_classes + 1, num_classes + 1, dtype=torch.int64)
     for sample, detections in zip(samples, found, strict=True):
-        boxes, labels = sample.objects
-        detections = detections.select(detections.scores.argsort(descending=True, stable=True))
-        overlaps = box_iou(detections.boxes, boxes)
-        matches = _greedy(overlaps * (detections.labels[:, None] == labels))
-        counts = (matches >= 0) | ~_on_ignored_region(detections, sample.ignored(num_classes))
+        labels = sample.objects.labels
+        detections, matches, counts = _matched(sample, detections, num_classes)
         hit = torch.isin(torch.arange(len(labels)), matches)
         hits.append(hit)
         spare = counts & (matches < 0)
         false_alarms += int(spare.sum())
 
         # What is left over on both sides may pair up as a mistaken class.
+        overlaps = box_iou(detections.boxes, sample.objects.boxes)
         matches = matches.maximum(_greedy(overlaps * spare[:, None] * ~hit))
         true = torch.cat([labels, labels.new_tensor([num_classes])])[matches]
         missed = labels[~torch.isin(torch.arange(len(labels)), matches)]
@@ -43,6 +41,34 @@ def tally(samples: Sequence[Sample], found: Sequence[Detections], num_classes: i
         columns = torch.cat([detections.labels[counts], torch.full_like(missed, num_classes)])
         confusion.index_put_((rows, columns), torch.tensor(1), accumulate=True)
     return Tally(torch.cat(hits), false_alarms, confusion)
+
+
+def hits_and_alarms(
+    samples: Sequence[Sample], found: Sequence[Detections], num_classes: int
+) -> tuple[Tensor, Tensor]:
+    """The scores of all the detections that count, best first, and whether each is a hit."""
+    scores, hits = [], []
+    for sample, detections in zip(samples, found, strict=True):
+        detections, matches, counts = _matched(sample, detections, num_classes)
+        scores.append(detections.scores[counts])
+        hits.append(matches[counts] >= 0)
+    best_first, order = torch.cat(scores).double().sort(descending=True, stable=True)
+    return best_first, torch.cat(hits)[order]
+
+
+def overlaps_by_class(detections: Detections, objects: Objects) -> Tensor:
+    return box_iou(detections.boxes, objects.boxes) * (detections.labels[:, None] == objects.labels)
+
+
+def _matched(
+    sample: Sample, found: Detections, num_classes: int
+) -> tuple[Detections, Tensor, Tensor]:
+    """The detections, best first; each one's object or -1; and whether it counts at all."""
+    found = found.select(found.scores.argsort(descending=True, stable=True))
+    matches = _greedy(overlaps_by_class(found, sample.objects))
+    on_difficult = (overlaps_by_class(found, sample.difficult_objects) >= IOU).any(dim=1)
+    excused = on_difficult | _on_a_crowd(found, sample.crowds(num_classes))
+    return found, matches, (matches >= 0) | ~excused
 
 
 def _greedy(overlaps: Tensor) -> Tensor:
@@ -56,7 +82,7 @@ def _greedy(overlaps: Tensor) -> Tensor:
     return matches
 
 
-def _on_ignored_region(detections: Detections, ignored: Objects) -> Tensor:
+def _on_a_crowd(detections: Detections, ignored: Objects) -> Tensor:
     """COCO's rule: at least half of the detection lies on a crowd of its class."""
     boxes, regions = detections.boxes[:, None], ignored.boxes
     sides = boxes[..., 2:].minimum(regions[:, 2:]) - boxes[..., :2].maximum(regions[:, :2])

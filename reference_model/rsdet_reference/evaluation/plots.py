@@ -6,22 +6,28 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, fontManager
 
-from rsdet_reference.files import replacing
+from rsdet_reference.files import save_figure
+from rsdet_reference.imagery.lettering import lettering_of
 
 
 def save_plots(
     folder: Path, names: Sequence[str], curves: np.ndarray, confusion: np.ndarray, threshold: float
 ) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    with matplotlib.rc_context({"text.parse_math": False}):  # a $ in a class name is a $
+    lettering = lettering_of(*names)
+    fontManager.addfont(lettering.font_file)  # matplotlib's own list may be older than the font
+    families = ["DejaVu Sans", FontProperties(fname=lettering.font_file).get_name()]
+    # A $ in a class name is a $.
+    with matplotlib.rc_context({"text.parse_math": False, "font.family": families}):
         figures = {
-            "precision_recall.png": _precision_recall(names, curves),
-            "confusion_matrix.png": _confusion_matrix(names, confusion, threshold),
+            "precision_recall.png": _precision_recall(lettering.names, curves),
+            "confusion_matrix.png": _confusion_matrix(lettering.names, confusion, threshold),
         }
         for name, figure in figures.items():
-            with replacing(folder / name) as partial:
-                figure.savefig(partial, format="png", dpi=120, bbox_inches="tight")
+            figure.text(0, -0.1, "\n".join(lettering.drawn_legend), va="top")
+            save_figure(figure, folder / name, dpi=120, bbox_inches="tight")
 
 
 def _precision_recall(names: Sequence[str], curves: np.ndarray) -> Figure:

@@ -15,9 +15,10 @@ from rsdet_reference.console import say
 from rsdet_reference.data import Dataset
 from rsdet_reference.data.dataset import evenly_spread
 from rsdet_reference.data.sources import Sources
+from rsdet_reference.data.tiling import draws_in_an_epoch
 from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.evaluation import average_precisions
-from rsdet_reference.evaluation.evaluate import dataset_as_trained
+from rsdet_reference.evaluation.held_out import dataset_as_trained
 from rsdet_reference.exporting.graphs import to_onnx, write_graph
 from rsdet_reference.imagery.sizing import as_floats, resize
 from rsdet_reference.inference import Detector
@@ -41,10 +42,12 @@ def export(
     max_loss: float = 1.0,
     size: int | None = None,
     queries: int | None = None,
+    **reading: Any,
 ) -> dict[str, Any]:
     """Export as `rsdet export` does. Returns the `path`, and the figures of the check.
 
-    `max_loss` is the most AP, in percentage points, that int8 may lose on `data`.
+    `max_loss` is the most AP, in percentage points, that int8 may lose on `data`. `reading` holds
+    the fields of `ReadingOptions`.
     """
     require_at_least(0, max_loss=max_loss)
     if int8 and data is None:
@@ -54,7 +57,9 @@ def export(
     if not isinstance(model := detector.model, DetectionModel):
         raise InputError(f"{weights} is exported already; give a training run's weights")
     card = replace(detector.card, config=detector.card.config | {"queries": model.config.queries})
-    dataset = dataset_as_trained(data, card, data_format, unseen="train") if data else None
+    dataset = (
+        dataset_as_trained(data, card, "train", format=data_format, **reading) if data else None
+    )
     images = (
         _training_inputs(detector, dataset, _CALIBRATION_IMAGES if int8 else 3) if dataset else []
     )
@@ -91,13 +96,14 @@ def _destination(
 
 def _training_inputs(detector: Detector, data: Dataset, count: int) -> list[Tensor]:
     """Training images or tiles, as the model gets them."""
-    card, tile = detector.card, detector.card.training_tile
-    sources = Sources(evenly_spread(data.require_split("train"), count), card.bands, tile, memory=0)
+    card, samples = detector.card, evenly_spread(data.require_split("train"), count)
+    sources = Sources(samples, card.bands, card.scale, memory=0)
+    count = min(count, sum(draws_in_an_epoch(sample, card.scale) for sample in samples))
     inputs = []
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        for number in range(count if tile else len(sources)):
-            image, _ = sources.load(number * len(sources) // count if tile else number)
+        for number in range(count):
+            image, _ = sources.load(number * len(sources) // count)
             shape = detector.model.input_shape(image.shape[1], image.shape[2], detector.size)
             inputs.append(as_floats(resize(image, *shape)))
     return inputs

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rsdet_reference.files import any_failure_as_os_error
 from rsdet_reference.inference.exported import import_runtime
 from rsdet_reference.models import DetectionModel
 from rsdet_reference.models.weights import METADATA_KEY, ModelCard
@@ -63,7 +64,8 @@ def write_graph(
         graph = openvino.Core().read_model(graph.SerializeToString())
         graph = quantized(graph, calibration) if calibration else graph
         graph.set_rt_info(card.as_json(), METADATA_KEY)
-        openvino.save_model(graph, path, compress_to_fp16=False)
+        with any_failure_as_os_error(path):
+            openvino.save_model(graph, path, compress_to_fp16=False)
 
 
 def quantized(graph: Any, images: Sequence[Tensor]) -> Any:

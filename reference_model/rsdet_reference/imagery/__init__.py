@@ -2,7 +2,7 @@
 
 from rsdet_reference.imagery.bands import RGB, Bands, load_image
 from rsdet_reference.imagery.opening import IMAGE_SUFFIXES, ImageLike, list_images, open_scene
-from rsdet_reference.imagery.scene import Scene, Window
+from rsdet_reference.imagery.scene import Scene, Shape, Window
 
 __all__ = [
     "IMAGE_SUFFIXES",
@@ -10,6 +10,7 @@ __all__ = [
     "Bands",
     "ImageLike",
     "Scene",
+    "Shape",
     "Window",
     "list_images",
     "load_image",

@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from rsdet_reference.errors import InputError
+from rsdet_reference.imagery.nodata import collar_of, missing, no_data, saturated
 from rsdet_reference.imagery.opening import ImageLike, open_scene
-from rsdet_reference.imagery.scene import ArrayScene, Scene, Window, missing
+from rsdet_reference.imagery.scene import ArrayScene, Scene, Window
+from rsdet_reference.imagery.tiles import tile_grid
 
 _PERCENTILES = (0.1, 99.9)
+_SEARCH_SIDE = 1024
 _FAR = 20  # values that are off by this factor are in another unit
 
 
@@ -52,6 +55,14 @@ class Bands:
             )
         return replace(self, chosen=tuple(chosen))
 
+    def read(self, scene: Scene, window: Window) -> tuple[Tensor, np.ndarray]:
+        """A window as the model's channels, and which pixels were painted black as no-data."""
+        assert self.chosen
+        pixels, alpha = scene.read(window), scene.bands not in self.chosen
+        absent = no_data(scene, window, pixels, collar_of(scene), alpha=alpha)
+        image = self.prepare(pixels, scene.nodata)
+        return (image.masked_fill(torch.from_numpy(absent), 0) if absent.any() else image), absent
+
     def prepare(self, pixels: np.ndarray, nodata: float | None = None) -> Tensor:
         """A model's channels: uint8, or floats that lie mostly in 0..1. Follows `for_scene`."""
         assert self.chosen
@@ -72,24 +83,26 @@ class Bands:
     def check_values(self, scene: Scene) -> None:
         """Refuse values in another unit, such as reflectance for counts. Follows `for_scene`."""
         assert self.chosen
-        if scene.bands in self.chosen and _ends_in_a_mask(scene) and _has_data(scene):
+        if scene.bands in self.chosen and _ends_in_a_mask(scene) and _shows_anything(scene):
             raise InputError(
                 f"band {scene.bands} of {scene.name} is transparency, but the model reads "
                 f"{self.count} bands of data; give a scene that has them"
             )
-        if not self.low:
+        if not self.low or not (values := np.concatenate(sample_values(scene, self.chosen))).size:
             return
-        values = np.concatenate(sample_values(scene, self.chosen))
         low, high = min(self.low), max(self.high)
         # A calm sea is far darker than the brightest of training, so that alone proves little.
         shares = scene.dtype.startswith("float") and high > _FAR
         too_dark = max(low / _FAR, high / _FAR**2, 1 if shares else 0)
-        if values.size and (
-            np.median(values) > high + _FAR * (high - low) or 0 < values.max() <= too_dark
-        ):
+        least, middle, most = np.percentile(values, (0, 50, 100))
+        # Decibels are mostly negative, and power or amplitude never is.
+        decibels = middle < min(-1, _FAR * low) or (low + high < 0 <= least)
+        if decibels or middle > high + _FAR * (high - low) or 0 < most <= too_dark:
             raise InputError(
-                f"{scene.name} has values from {values.min():g} to {values.max():g}, but the model "
-                f"was trained on {low:g} to {high:g}; convert it to the same unit"
+                f"{scene.name} has values from {least:g} to {most:g}, but the model was trained on "
+                f"{low:g} to {high:g}; convert it to the same unit"
+                + " (decibels are 10 log10 of the power)"
+                * bool(decibels)
             )
 
     def is_dark(self, scene: Scene) -> bool:
@@ -119,7 +132,7 @@ RGB = Bands()
 def load_image(image: ImageLike, bands: Bands = RGB) -> Tensor:
     """A whole image as a model's channels; by default as (3, H, W) uint8 RGB."""
     with open_scene(image) as scene:
-        return bands.for_scene(scene).prepare(scene.read(scene.whole), scene.nodata)
+        return bands.for_scene(scene).read(scene, scene.whole)[0]
 
 
 def fit_bands(images: Sequence[ImageLike], chosen: Sequence[int] | None = None) -> Bands:
@@ -143,9 +156,15 @@ def fit_bands(images: Sequence[ImageLike], chosen: Sequence[int] | None = None) 
     by_band = [np.concatenate(parts) for parts in zip(*samples, strict=True)]
     if empty := [band for band, values in zip(chosen, by_band, strict=True) if not values.size]:
         raise InputError(f"band {empty[0]} has no data in {first.name}; choose others with --bands")
-    low, high = np.transpose([np.percentile(values, _PERCENTILES) for values in by_band])
-    high = np.where(high > low, high, low + np.maximum(1, abs(low)))
-    return replace(bands, low=tuple(low.tolist()), high=tuple(high.tolist()))
+    low, high = zip(*map(_range_of, by_band), strict=True)
+    return replace(bands, low=low, high=high)
+
+
+def _range_of(values: np.ndarray) -> tuple[float, float]:
+    """The type's highest value is saturation or a fill, and says nothing about the scene."""
+    measured = values[~saturated(values)]
+    low, high = np.percentile(measured if measured.size else values, _PERCENTILES).tolist()
+    return (low, high) if high > low else (high - max(1, abs(high)), high)
 
 
 def sample_values(scene: Scene, chosen: Sequence[int]) -> list[np.ndarray]:
@@ -156,16 +175,25 @@ def sample_values(scene: Scene, chosen: Sequence[int]) -> list[np.ndarray]:
         for top in np.linspace(0, scene.height - height, 6)
         for left in np.linspace(0, scene.width - width, 6)
     ]
-    patches = [
-        patch if (shown := scene.mask(window)) is None else patch[:, shown]
-        for window in windows
-        if not scene.is_blank(window, patch := scene.read(window))
+    collar, patches = collar_of(scene), [scene.read(window) for window in windows]
+    shown = [
+        patch[:, ~no_data(scene, window, patch, collar)]
+        for window, patch in zip(windows, patches, strict=True)
     ]
-    if not patches:  # the data may be a narrow strip
-        patches = [scene.overview(max(scene.whole) // 1000 + 1, range(1, scene.bands + 1))]
-    pixels = np.concatenate([patch.reshape(scene.bands, -1) for patch in patches], axis=1)
-    valid = ~missing(pixels, scene.nodata) & (pixels[-1] > 0 if scene.has_alpha else True)
-    return [pixels[band - 1][valid[band - 1]] for band in chosen]
+    if not any(patch.size for patch in shown):  # the data may be a narrow strip
+        shown = [_strip_of(scene, collar)]
+    pixels = np.concatenate(shown, axis=1)[[band - 1 for band in chosen]]
+    return [band[~missing(band, scene.nodata)] for band in pixels]
+
+
+def _strip_of(scene: Scene, collar: float | None) -> np.ndarray:
+    """The first tile's worth of valid pixels, as (bands, count)."""
+    for row in tile_grid(*scene.shape, _SEARCH_SIDE, 0):
+        for window in row:
+            pixels = scene.read(window)
+            if not (absent := no_data(scene, window, pixels, collar)).all():
+                return pixels[:, ~absent]
+    return pixels[:, ~absent]
 
 
 def _colours_first(scene: Scene, count: int) -> tuple[int, ...] | None:
@@ -187,8 +215,8 @@ def _ends_in_a_mask(scene: Scene) -> bool:
     return not visible.size or bool(np.mean(visible == opaque) > 0.9)
 
 
-def _has_data(scene: Scene) -> bool:
-    return bool(sample_values(scene, [1])[0].size)
+def _shows_anything(scene: Scene) -> bool:
+    return bool(scene.overview(max(scene.shape) // _SEARCH_SIDE + 1, [scene.bands]).any())
 
 
 def _check_choice(chosen: Sequence[int], scene: Scene) -> None:

@@ -4,16 +4,16 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-import matplotlib
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, PngImagePlugin
 
 from rsdet_reference.boxes import Detections, rescale_boxes
+from rsdet_reference.files import PICTURE_MARK, replacing
+from rsdet_reference.imagery.lettering import Lettering, lettering_of
+from rsdet_reference.imagery.nodata import missing, saturated
 from rsdet_reference.imagery.opening import ImageLike, open_scene
-from rsdet_reference.imagery.scene import missing
 
 _COLOURS = "#ffd21f #2ee6d6 #ff6ec7 #7dff5a #ff8c1a #6cb4ff #ff5c5c #c9a0ff #ffffff #c8d96f"
-_FONT = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")  # covers many alphabets
 _LONGEST_SIDE = 4096
 _MOST_TEXTS = 50  # more would hide the picture
 
@@ -22,11 +22,22 @@ def draw_detections(image: ImageLike, found: Detections, class_names: Sequence[s
     """A picture of the image, with each box in its class's colour under its name and score."""
     with open_scene(image) as scene:
         picture = preview(scene, _LONGEST_SIDE)
-        boxes = rescale_boxes(found.boxes, (scene.height, scene.width), picture.size[::-1])
+        boxes = rescale_boxes(found.boxes, scene.shape, picture.size[::-1])
     labels, scores = found.labels.tolist(), found.scores.tolist()
-    texts = [f"{class_names[c]} {score:.2f}" for c, score in zip(labels, scores, strict=True)]
-    draw_boxes(picture, boxes.tolist(), labels, texts)
+    lettering = lettering_of(*class_names)
+    texts = [f"{lettering.names[c]} {score:.2f}" for c, score in zip(labels, scores, strict=True)]
+    draw_boxes(picture, boxes.tolist(), labels, texts, lettering)
     return picture
+
+
+def save_picture(picture: Image.Image, path: Path) -> None:
+    """As a PNG or JPEG with our mark, so that it is never taken for a user's image."""
+    with replacing(path) as partial:
+        if path.suffix == ".png":
+            (about := PngImagePlugin.PngInfo()).add_text("Software", PICTURE_MARK)
+            picture.save(partial, "PNG", pnginfo=about)
+        else:
+            picture.save(partial, "JPEG", quality=92, comment=PICTURE_MARK)
 
 
 def preview(image: ImageLike, side: int) -> Image.Image:
@@ -43,12 +54,13 @@ def draw_boxes(
     boxes: Sequence[Sequence[float]],
     labels: Sequence[int],
     texts: Sequence[str],
+    lettering: Lettering,
 ) -> None:
     """The first box goes on top, and its text hides later ones. The label -1 is grey.
 
     In a crowd only each class's first box gets its text.
     """
-    draw, font = ImageDraw.Draw(picture), font_of(max(10, max(picture.size) // 95))
+    draw, font = ImageDraw.Draw(picture), lettering.font(max(10, max(picture.size) // 95))
     colours, crowded = _COLOURS.split(), len(boxes) > _MOST_TEXTS
     firsts = {label: row for row, label in reversed(list(enumerate(labels)))}
     inks = [colours[label % len(colours)] if label >= 0 else "#a0a0a0" for label in labels]
@@ -63,16 +75,15 @@ def draw_boxes(
         if not any(x1 - width < x < x2 and y1 - height < y < y2 for x1, y1, x2, y2 in taken):
             taken.append((x, y, x + width, y + height))
             draw.text((x, y), texts[row], inks[row], font, stroke_width=1, stroke_fill="black")
-
-
-def font_of(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(_FONT, size)
+    if legend := "\n".join(lettering.drawn_legend):
+        draw.text((2, 2), legend, "white", font, stroke_width=1, stroke_fill="black")
 
 
 def _eight_bits(band: np.ndarray, nodata: float | None) -> np.ndarray:
     if band.dtype == np.uint8:
         return band
     absent = missing(band, nodata)
-    low, high = np.percentile(band[~absent], (1, 99.5)) if not absent.all() else (0, 1)
+    measured = band[~absent & ~saturated(band)]
+    low, high = np.percentile(measured, (1, 99.5)) if measured.size else (0, 1)
     shares = (np.where(absent, low, band) - low) / ((high - low) or 1)
     return (255 * shares.clip(0, 1)).astype(np.uint8)

@@ -1,5 +1,6 @@
 """JPEG, PNG and their like, which Pillow decodes whole."""
 
+import os
 import struct
 import warnings
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from rsdet_reference.errors import InputError
+from rsdet_reference.imagery.place import Place
 from rsdet_reference.imagery.scene import MOST_PIXELS, Scene, Window, cut, too_large
 
 _Turn = Image.Transpose
@@ -43,22 +45,44 @@ class Picture(Scene):
     def read(self, window: Window) -> np.ndarray:
         return cut(self._pixels, window)
 
-    def longitudes_and_latitudes(self, points: np.ndarray) -> np.ndarray | None:
-        beside = Path(f"{self.name}.aux.xml")  # where GDAL keeps a picture's CRS
-        if self._turn is not None or not beside.exists() or find_spec("rasterio") is None:
-            return None
-        from rsdet_reference.imagery.raster import open_raster
+    def mask(self, window: Window) -> np.ndarray | None:
+        return None if self._opaque is None else cut(self._opaque, window)
 
-        with open_raster(Path(self.name)) as raster:
-            return raster.longitudes_and_latitudes(points)
+    @cached_property
+    def place(self) -> Place | None:
+        return place_of_picture(self.name) if self._turn is None else None
 
     @cached_property
     def _pixels(self) -> np.ndarray:
         with _explained(self.name):
-            image = self._image if self._turn is None else self._image.transpose(self._turn)
+            image = self._upright()
             if self.bands == 3 and image.mode != "RGB":
-                image = image.convert("RGB")
+                image = (image.convert("RGBA") if self._has_alpha else image).convert("RGB")
             return np.atleast_3d(np.array(image, self.dtype)).transpose(2, 0, 1)
+
+    @cached_property
+    def _opaque(self) -> np.ndarray | None:
+        if not self._has_alpha:
+            return None
+        with _explained(self.name):
+            return np.asarray(self._upright().convert("RGBA").getchannel("A")) > 0
+
+    @property
+    def _has_alpha(self) -> bool:
+        return self.bands == 3 and self._image.has_transparency_data
+
+    def _upright(self) -> Image.Image:
+        return self._image if self._turn is None else self._image.transpose(self._turn)
+
+
+def place_of_picture(name: str) -> Place | None:
+    """From the file beside it in which GDAL keeps a picture's CRS."""
+    if not os.path.exists(f"{name}.aux.xml") or find_spec("rasterio") is None:  # noqa: PTH110
+        return None
+    from rsdet_reference.imagery.raster import open_raster
+
+    with open_raster(Path(name)) as raster:
+        return raster.place
 
 
 def _orientation(image: Image.Image) -> int:

@@ -2,13 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from torch import Tensor
 
 from rsdet_reference.errors import InputError
+from rsdet_reference.imagery.place import Place
 
 MOST_PIXELS = 170_000_000  # decoded in one piece; 13,000 × 13,000 fits
+
+Shape = tuple[int, int]  # height and width
+Pixels = TypeVar("Pixels", np.ndarray, Tensor)
 
 
 class Window(NamedTuple):
@@ -31,8 +36,17 @@ class Scene(ABC):
     nodata: float | None = None
 
     @property
+    def shape(self) -> Shape:
+        return self.height, self.width
+
+    @property
     def whole(self) -> Window:
         return Window(0, 0, self.width, self.height)
+
+    @property
+    def place(self) -> Place | None:
+        """None unless the file has a CRS and a geotransform."""
+        return None
 
     @abstractmethod
     def read(self, window: Window) -> np.ndarray:
@@ -43,19 +57,7 @@ class Scene(ABC):
         return self.read(self.whole)[[band - 1 for band in bands], ::step, ::step]
 
     def mask(self, window: Window) -> np.ndarray | None:
-        """Which pixels hold data, where a file says so apart from their values."""
-        return None
-
-    def is_blank(self, window: Window, pixels: np.ndarray) -> bool:
-        """Whether a window, of which these are the pixels, holds no data at all."""
-        if (mask := self.mask(window)) is not None:
-            return not mask.any()
-        if self.has_alpha and not pixels[-1].any():
-            return True
-        return bool(missing(pixels, self.nodata).all())
-
-    def longitudes_and_latitudes(self, points: np.ndarray) -> np.ndarray | None:
-        """WGS 84 degrees for (..., 2) pixel positions, or None without a place on the map."""
+        """Which pixels hold data, where a file says so apart from its bands."""
         return None
 
 
@@ -68,15 +70,32 @@ class ArrayScene(Scene):
         return cut(self._pixels, window)
 
 
-def cut(pixels: np.ndarray, window: Window) -> np.ndarray:
+class Part(Scene):
+    """A window of a scene, as a scene of its own."""
+
+    def __init__(self, scene: Scene, window: Window) -> None:
+        self._scene, self._corner, self.name = scene, window[:2], scene.name
+        self.height, self.width, self.bands = window.height, window.width, scene.bands
+        self.dtype, self.nodata = scene.dtype, scene.nodata
+        self.has_alpha, self.colours = scene.has_alpha, scene.colours
+
+    @property
+    def place(self) -> Place | None:
+        return self._scene.place  # for the size of its pixels
+
+    def read(self, window: Window) -> np.ndarray:
+        return self._scene.read(self._moved(window))
+
+    def mask(self, window: Window) -> np.ndarray | None:
+        return self._scene.mask(self._moved(window))
+
+    def _moved(self, window: Window) -> Window:
+        return Window(window.left + self._corner[0], window.top + self._corner[1], *window[2:])
+
+
+def cut(pixels: Pixels, window: Window) -> Pixels:
     left, top, width, height = window
-    return pixels[:, top : top + height, left : left + width]
-
-
-def missing(pixels: np.ndarray, nodata: float | None) -> np.ndarray:
-    """Marks the values that are no measurement."""
-    absent = ~np.isfinite(pixels) if pixels.dtype.kind == "f" else np.zeros(pixels.shape, bool)
-    return absent if nodata is None else absent | (pixels == nodata)
+    return pixels[..., top : top + height, left : left + width]
 
 
 def too_large(name: str) -> InputError:

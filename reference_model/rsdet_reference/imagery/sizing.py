@@ -17,9 +17,9 @@ def resize(image: Tensor, height: int, width: int) -> Tensor:
     return TF.resize(image, [height, width], antialias=True)
 
 
-def pad_to_square(image: Tensor, side: int) -> Tensor:
+def pad(image: Tensor, height: int, width: int) -> Tensor:
     """Add black on the right and below, so that a small image keeps its scale in a tile."""
-    return TF.crop(image, 0, 0, side, side)
+    return TF.crop(image, 0, 0, height, width)
 
 
 def as_floats(images: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """A trained model with its class names and preprocessing."""
 
 import os
-import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,18 @@ from rsdet_reference.boxes import Detections, box_sizes, clip_boxes, rescale_box
 from rsdet_reference.config import DetectorOptions
 from rsdet_reference.devices import pick_device
 from rsdet_reference.errors import InputError
-from rsdet_reference.imagery import ImageLike, Scene, open_scene
-from rsdet_reference.imagery.sizing import as_floats, pad_to_square, resize
-from rsdet_reference.imagery.tiles import check_overlap
+from rsdet_reference.imagery import ImageLike, Scene, Shape, Window, open_scene
+from rsdet_reference.imagery.nodata import on_data
+from rsdet_reference.imagery.scene import cut
+from rsdet_reference.imagery.sizing import as_floats, pad, resize
+from rsdet_reference.imagery.tiles import check_overlap, tile_grid
+from rsdet_reference.inference.crowds import Crowds
 from rsdet_reference.inference.exported import ExportedModel, find_export
-from rsdet_reference.inference.scanning import scan
+from rsdet_reference.inference.merging import by_nearest_tile, merge_tiles
+from rsdet_reference.inference.scanning import ByTile, Tile, scan_grid
 from rsdet_reference.models import DetectionModel
 from rsdet_reference.models.base import Proposer
-from rsdet_reference.models.weights import ModelCard, load_model
+from rsdet_reference.models.weights import ModelCard, load_model, weights_file
 
 
 class Detector:
@@ -36,7 +40,11 @@ class Detector:
         if isinstance(model, DetectionModel):
             self.model, self.device = fuse(model), next(model.parameters()).device
         self.card = card.resized(self.options.size or card.size)
-        if self.options.overlap and (tile := self.tile_for(sys.maxsize, sys.maxsize)):
+        self.file: Path | None = None  # from which it was loaded
+        tile = self.card.scale and self.card.scale.tile
+        if self.options.overlap and (
+            tile := tile if self.options.tile is None else self.options.tile
+        ):
             check_overlap(tile, self.options.overlap)  # now, and not as each image's failure
 
     @classmethod
@@ -46,15 +54,22 @@ class Detector:
         `options` are the fields of `DetectorOptions`, such as `device="cpu"` or `queries=500`.
         """
         given = DetectorOptions(**options)
-        if not (path := find_export(Path(weights))):
-            model, card = load_model(Path(weights), given.queries)
-            return cls(model.to(pick_device(given.device)), card, given)
-        exported = ExportedModel(path)
-        fixed = {"size": exported.card.size, "queries": exported.config.queries, "device": "cpu"}
-        for name, value in fixed.items():
-            if options.get(name) is not None and str(options[name]) != str(value):
-                raise InputError(f"{path} runs only with --{name} {value}; use the run's weights")
-        return cls(exported, exported.card, given)
+        if path := find_export(Path(weights)):
+            exported = ExportedModel(path)
+            fixed = {
+                "size": exported.card.size,
+                "queries": exported.config.queries,
+                "device": "cpu",
+            }
+            for name, value in fixed.items():
+                if options.get(name) is not None and str(options[name]) != str(value):
+                    raise InputError(f"{path} runs only with --{name} {value}; use the weights")
+            detector = cls(exported, exported.card, given)
+        else:
+            model, card = load_model(path := weights_file(Path(weights)), given.queries)
+            detector = cls(model.to(pick_device(given.device)), card, given)
+        detector.file = path
+        return detector
 
     @property
     def size(self) -> int:
@@ -64,71 +79,94 @@ class Detector:
     def class_names(self) -> list[str]:
         return self.card.class_names
 
+    @property
+    def threshold(self) -> float:
+        """The score that training chose, or else 0.3 for a DETR and 0.25 for a YOLO."""
+        return self.card.threshold or self.model.default_threshold
+
     def lowest_score(self, threshold: float | None) -> float:
         """The given threshold, checked, or else the model's own."""
-        return self.model.default_threshold if threshold is None else check_threshold(threshold)
+        return self.threshold if threshold is None else check_threshold(threshold)
 
     def predict(self, image: ImageLike, threshold: float | None = None) -> Detections:
         """The objects that score at least `threshold`, in the image's own pixels, on the CPU.
 
-        By default the threshold is 0.3 for a DETR and 0.25 for a YOLO. An image that is much
-        larger than those of training is scanned in tiles.
+        By default the threshold is the model's own. An image of another size or resolution than
+        those of training is tiled or padded, so that its objects have the size that they had there.
         """
-        return self._run(image, self.lowest_score(threshold))
+        return self.run(image, self.lowest_score(threshold), {})
 
     def candidates(self, image: ImageLike) -> Detections:
         """Like `predict`, with the unlikely objects that average precision needs."""
-        return self._run(image, None)
+        return self.run(image, None, {})
 
-    def tile_for(self, height: int, width: int) -> int:
-        """The side of the tiles for an image of this shape, or 0 if it is resized whole."""
-        if self.options.tile is not None:
-            return self.options.tile
-        tiling = self.card.tiling
-        if tiling is None or max(height, width) <= tiling.whole_up_to:
-            return 0
-        return tiling.tile
+    def tile_for(self, scene: Scene) -> Shape | None:
+        """The height and width of a scene's tiles, or None if it is resized whole."""
+        if (tile := self.options.tile) is not None:
+            return (tile, tile) if tile else None
+        scale = self.card.scale
+        return scale.tile_for(scene.shape, scene.place, scene.name) if scale else None
 
-    def _run(self, image: ImageLike, threshold: float | None) -> Detections:
+    def run(self, image: ImageLike, threshold: float | None, by_tile: ByTile) -> Detections:
+        """`by_tile` gets each tile's detections as they come, and spares those that it has."""
         with open_scene(image) as scene:
-            found = self._run_on(scene, threshold)
-            boxes = clip_boxes(found.boxes, scene.width, scene.height)
-        return _with_an_area(found._replace(boxes=boxes))
+            bands = self.card.bands.for_scene(scene, self.options.bands)
+            bands.check_values(scene)
+            tile, scale = self.tile_for(scene), self.card.scale
+            view = tile or scene.shape  # what one input shows
+            sides = scale.resampled(view, scene.place) if scale and not tile else view
+            shape = self.model.input_shape(*(1, 1) if tile else sides, self.size)
+            detect = partial(self._detect, view=view, shape=shape, threshold=threshold)
+            read = partial(bands.read, scene)
+            if not tile:
+                return next(detect([read(scene.whole)]))
+            overlap = self.options.overlap and min(self.options.overlap, min(tile) - 1)
+            batch = 8 if self.device.type == "cuda" else 1  # a CPU gains nothing from a batch
+            grid = tile_grid(*scene.shape, tile, overlap)
+            found = scan_grid(grid, read, detect, batch, by_tile)
+            return merge_tiles(grid, by_nearest_tile(grid, found))
 
-    def _run_on(self, scene: Scene, threshold: float | None) -> Detections:
-        bands = self.card.bands.for_scene(scene, self.options.bands)
-        bands.check_values(scene)
-        if not (tile := self.tile_for(scene.height, scene.width)):
-            image = bands.prepare(scene.read(scene.whole), scene.nodata)
-            return self._detect([image], threshold)[0]
+    def _detect(
+        self, tiles: Sequence[Tile], view: Shape, shape: Shape, threshold: float | None
+    ) -> Iterator[Detections]:
+        """Each tile is padded to `view`, and then resized to `shape`."""
+        lowest = None if threshold is None else min(threshold, self.threshold)
+        crowds = Crowds(self.model.config.queries, self.threshold)
 
-        def detect_tiles(tiles: list[Tensor]) -> list[Detections]:
-            images = [bands.prepare(pixels.numpy(), scene.nodata) for pixels in tiles]
-            return self._detect([pad_to_square(image, tile) for image in images], threshold)
+        def look(tile: Tile, window: Window) -> Detections:
+            shown = torch.zeros_like(tile[0])
+            cut(shown, window)[:] = cut(tile[0], window)
+            (found,) = self._propose([shown], view, shape, lowest)
+            return self._within(found, tile, window)
 
-        batch = 8 if self.device.type == "cuda" else 1  # a CPU gains nothing from a batch
-        return scan(scene, detect_tiles, tile, self.options.overlap, batch=batch)
+        firsts = self._propose([image for image, _ in tiles], view, shape, lowest)
+        for tile, first in zip(tiles, firsts, strict=True):
+            whole = Window(0, 0, *tile[1].shape[::-1])
+            found = crowds.completed(self._within(first, tile, whole), whole, partial(look, tile))
+            yield found.select(found.scores >= (threshold or 0))
 
     @torch.no_grad()
-    def _detect(self, images: Sequence[Tensor], threshold: float | None) -> list[Detections]:
-        """For images of one shape."""
-        height, width = images[0].shape[1:]
-        shape = self.model.input_shape(height, width, self.size)
-        batch = torch.stack([resize(image, *shape) for image in images]).to(self.device)
-        results, nms = [], self.options.nms
-        for boxes, scores, labels in self.model.detect(as_floats(batch), threshold):
-            boxes = clip_boxes(rescale_boxes(boxes.cpu(), shape, (height, width)), width, height)
-            found = _with_an_area(Detections(boxes, scores.cpu(), labels.cpu()))
-            results.append(found if nms is None else found.select(batched_nms(*found, nms)))
-        return results
+    def _propose(
+        self, images: Sequence[Tensor], view: Shape, shape: Shape, threshold: float | None
+    ) -> list[Detections]:
+        batch = torch.stack([resize(pad(image, *view), *shape) for image in images])
+        return [
+            Detections(rescale_boxes(boxes.cpu(), shape, view), scores.cpu(), labels.cpu())
+            for boxes, scores, labels in self.model.detect(
+                as_floats(batch.to(self.device)), threshold
+            )
+        ]
+
+    def _within(self, found: Detections, tile: Tile, window: Window) -> Detections:
+        """The boxes on a window's data, in its own pixels."""
+        boxes = found.boxes - found.boxes.new_tensor(window[:2]).repeat(2)
+        found = found._replace(boxes=clip_boxes(boxes, window.width, window.height))
+        found = found.select((box_sizes(found.boxes) > 0).all(dim=1))
+        found = on_data(found, cut(tile[1], window))
+        return found.select(batched_nms(*found, nms)) if (nms := self.options.nms) else found
 
 
 def check_threshold(threshold: float) -> float:
     if not 0 <= threshold <= 1:
         raise InputError(f"threshold must be from 0 to 1, got {threshold}")
     return threshold
-
-
-def _with_an_area(found: Detections) -> Detections:
-    """A box that lay wholly on padding has none left after clipping."""
-    return found.select((box_sizes(found.boxes) > 0).all(dim=1))

@@ -80,7 +80,7 @@ def _onnx(path: Path) -> tuple[_Run, str]:
 
 def onnx_session(graph: str | bytes) -> Any:
     runtime = import_runtime("onnxruntime")
-    runtime.disable_telemetry_events()
+    runtime.disable_telemetry_events()  # for Windows, and for a host that imported it before us
     options = runtime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     # Spinning threads would take the cores from the resizing and decoding between two calls.

@@ -5,6 +5,7 @@ holds for a whole object and its fragment, and for two fragments, but not for a 
 large one. Boxes from one tile are never joined, so crowds stay as the detector gave them.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import torch
 
 from rsdet_reference.boxes import Detections
 from rsdet_reference.imagery import Window
+from rsdet_reference.imagery.tiles import Grid
 
 _SAME_IOU = 0.5
 _EXACT_IOU = 0.99
@@ -48,6 +50,29 @@ def merge_tiles(grid: Sequence[Sequence[Window]], found: Mapping[Window, Detecti
     every = np.concatenate([np.zeros((0, 3)), *links])
     exact = np.isin(np.arange(sum(counts)), every[every[:, 0] > 1, 1:])
     return _one_box_each(all_boxes, _objects(all_boxes.tile, every), exact)
+
+
+def by_nearest_tile(grid: Grid, found: Mapping[Window, Detections]) -> dict[Window, Detections]:
+    """Leave a box to the neighbour that shows all of it, and further from its edge.
+
+    Ground that two tiles see would otherwise get the false alarms of both, and count too high.
+    """
+    sides, kept = grid[0][0][2:], {}
+    starts = [window.left for window in grid[0]], [row[0].top for row in grid]
+    for window, own in found.items():
+        theirs = torch.zeros(len(own.scores), dtype=torch.bool)
+        for axis, side in enumerate(sides):
+            near, far = own.boxes[:, axis], own.boxes[:, axis + 2]
+            at = bisect_left(starts[axis], window[axis])
+            # A box on the line between the two stays in both, lest each leave it to the other.
+            if at + 1 < len(starts[axis]):
+                shared = side - (starts[axis][at + 1] - window[axis])
+                theirs |= (near > side - shared) & (near.lerp(far, 0.25) > side - shared / 2)
+            if at:
+                shared = side - (window[axis] - starts[axis][at - 1])
+                theirs |= (far < shared) & (far.lerp(near, 0.25) < shared / 2)
+        kept[window] = own.select(~theirs)
+    return kept
 
 
 def _in_scene(found: Mapping[Window, Detections], scene_end: Sequence[int]) -> _Boxes:

@@ -6,19 +6,28 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
+from shapely.affinity import translate
+from shapely.geometry import mapping
+from shapely.geometry.polygon import orient
 
-from rsdet_reference.files import replacing, write_json
+from rsdet_reference.boxes import Detections
+from rsdet_reference.files import appending, replacing, write_json
+from rsdet_reference.imagery.place import Place, unwrapped
 from rsdet_reference.text import as_cell
 
 Record = dict[str, Any]  # an image or a detection, as predictions.json has them
 
 
 def write_csv(path: Path, images: Sequence[Record]) -> None:
-    header = "image class category_id score x1 y1 x2 y2 longitude latitude"
-    text = {"newline": "", "encoding": "utf-8", "errors": "backslashreplace"}
-    with replacing(path) as partial, partial.open("w", **text) as file:  # type: ignore[call-overload]
+    with replacing(path) as partial:
+        partial.write_bytes(b"image,class,category_id,score,x1,y1,x2,y2,longitude,latitude\r\n")
+        add_to_csv(partial, *images)
+
+
+def add_to_csv(path: Path, *images: Record) -> None:
+    with appending(path) as file:
         writer = csv.writer(file)
-        writer.writerow(header.split())
         for image in images:
             for found in image["detections"]:
                 names = as_cell(image["image"]), as_cell(found["class"])
@@ -37,15 +46,32 @@ def write_coco_results(path: Path, images: Sequence[Record]) -> None:
     write_json(path, results)
 
 
-def write_geojson(path: Path, detections: Sequence[Record], corners: np.ndarray) -> None:
-    """`corners` holds four longitudes and latitudes for each box, in order around it."""
+def put_on_the_map(path: Path, records: Sequence[Record], found: Detections, place: Place) -> bool:
+    """Write GeoJSON and give each record its centre, unless the CRS has no way to WGS 84."""
+    boxes = np.vstack([[0, 0, place.width, place.height], found.boxes.double().numpy()])
+    corners = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+    corners[0] = corners[0].mean(axis=0)  # the scene's centre, which answers for one without boxes
+    points = place.in_degrees(np.hstack([corners, corners.mean(axis=1, keepdims=True)]))
+    if points is None:
+        return False
     features = []
-    for found, ring in zip(detections, corners, strict=True):
-        # A box on the antimeridian goes on past it, and not around the globe.
-        ring = np.column_stack([np.unwrap(ring[:, 0], period=360), ring[:, 1]])
-        (ax, ay), (bx, by) = ring[1] - ring[0], ring[2] - ring[0]
-        points = (ring if ax * by > ay * bx else ring[::-1]).round(10).tolist()  # anticlockwise
-        geometry = {"type": "Polygon", "coordinates": [[*points, points[0]]]}
-        properties = {name: found[name] for name in ("class", "category_id", "score")}
-        features.append({"type": "Feature", "geometry": geometry, "properties": properties})
+    for record, own in zip(records, points[1:].round(10), strict=True):
+        properties = {name: record[name] for name in ("class", "category_id", "score")}
+        features.append(
+            {"type": "Feature", "geometry": _geometry(own[:4]), "properties": properties}
+        )
+        record["centre"] = own[4].tolist()
     write_json(path, {"type": "FeatureCollection", "features": features})
+    return True
+
+
+def _geometry(corners: np.ndarray) -> Record:
+    """As RFC 7946 asks: anticlockwise, and cut in two at the antimeridian."""
+    ring = unwrapped(corners) if np.ptp(corners[:, 0]) > 180 else corners
+    if abs(ring[:, 0]).max() > 180:
+        shifted = (translate(shapely.Polygon(ring), turn) for turn in (-360, 0, 360))
+        parts = (part & shapely.box(-180, -90, 180, 90) for part in shifted)
+        return mapping(shapely.MultiPolygon([orient(part) for part in parts if part.area]))
+    (ax, ay), (bx, by) = ring[1] - ring[0], ring[2] - ring[0]
+    points = (ring if ax * by > ay * bx else ring[::-1]).tolist()
+    return {"type": "Polygon", "coordinates": [[*points, points[0]]]}

@@ -1,29 +1,35 @@
 """Predicting on image files, and writing the results."""
 
+import hashlib
+import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from rsdet_reference.boxes import Detections
 from rsdet_reference.console import progress_bar, say
-from rsdet_reference.data import Dataset, read_dataset
 from rsdet_reference.data.dataset import Problem
 from rsdet_reference.errors import InputError
-from rsdet_reference.files import out_folder, write_json
-from rsdet_reference.imagery import list_images, open_scene
-from rsdet_reference.imagery.drawing import draw_detections
+from rsdet_reference.files import claimed, out_folder, write_json
+from rsdet_reference.imagery import open_scene
+from rsdet_reference.imagery.drawing import draw_detections, save_picture
 from rsdet_reference.imagery.opening import RASTER_SUFFIXES
 from rsdet_reference.inference import outputs
 from rsdet_reference.inference.detector import Detector
+from rsdet_reference.inference.journal import Journal
 from rsdet_reference.inference.outputs import Record
+from rsdet_reference.inference.scanning import ByTile
+from rsdet_reference.inference.sources import Source, read_sources
 from rsdet_reference.models.weights import ModelCard
-from rsdet_reference.text import folded
+from rsdet_reference.text import text_hash
 
 FORMAT_VERSION = 1
-_PICTURE_MARK = "_boxes"
+_REPORT, _TABLE, _COCO = "predictions.json", "predictions.csv", "predictions.coco.json"
+_JOURNAL = "predictions.partial.jsonl"
+
+PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -34,108 +40,135 @@ class PredictedFiles:
 
 def predict_files(
     detector: Detector,
-    source: str | os.PathLike[str],
-    out: str | os.PathLike[str] | None = None,
+    source: PathLike | Sequence[PathLike],
+    out: PathLike | None = None,
     *,
     threshold: float | None = None,
     overwrite: bool = False,
+    resume: bool = False,
 ) -> PredictedFiles:
-    """Write the results for an image, a folder of images, or those of a COCO JSON file.
+    """Write the results for images, folders with all below them, or a COCO JSON file's images.
 
-    An image that can't be used is listed under `failures`, and the others go ahead.
+    An image that can't be used is listed under `failures`, and the others go ahead. With `resume`,
+    the images and tiles that an earlier call has done in `out` are kept.
     """
     threshold = detector.lowest_score(threshold)
-    ids, card = _read_source(Path(source), detector.card)
-    out = out_folder(out, "runs/predict")
-    if (out / "predictions.json").exists() and not overwrite:
-        raise InputError(
-            f"{out} holds predictions; replace them with --overwrite, or choose another --out"
-        )
+    if resume and (overwrite or not out):
+        raise InputError("--resume needs the folder of the results as --out, and no --overwrite")
+    paths = list(map(Path, [source] if isinstance(source, str | os.PathLike) else source))
+    sources, card = read_sources(paths, detector.card, Path(out) if out else None)
+    out, run = out_folder(out, "runs/predict"), _run_key(detector, card, threshold)
+    with claimed(out):
+        journal = _earlier(out, run, sources) if resume else None
+        if not (journal or overwrite):
+            _refuse_to_replace(out, sources)
+        journal = journal or Journal(out / _JOURNAL, run)
+        done = {s: journal.images.get(_stamp(s.image)) for s in sources}
+        images = {s: record | {"image_id": s.id} for s, record in done.items() if record}
+        failures: list[str] = []
+        journal.start()
+        outputs.write_csv(out / _TABLE, list(images.values()))
+        try:
+            with progress_bar(quiet=len(sources) == 1) as bar:
+                for own in bar.track([s for s in sources if not done[s]], description="Predicting"):
+                    try:
+                        tiles = journal.tiles_of(_stamp(own.image))
+                        images[own] = _predict(detector, card, own, threshold, out, tiles)
+                    except InputError as error:
+                        failures.append(str(error))
+                        continue
+                    journal.add(images[own])
+                    outputs.add_to_csv(out / _TABLE, images[own])
+        finally:  # also after Ctrl-C
+            report = {
+                "format_version": FORMAT_VERSION,
+                "threshold": threshold,
+                "run": run,
+                "complete": len(images) + len(failures) == len(sources),
+                "images": (records := [images[s] for s in sources if s in images]),
+                "failures": failures,
+            }
+            write_json(out / _REPORT, report, indent=1)
+            outputs.write_coco_results(out / _COCO, records)
+        outputs.write_csv(out / _TABLE, records)
+        journal.path.unlink()
 
-    images, failures, pictures = [], [], _picture_names(list(ids))
-    with progress_bar(quiet=len(ids) == 1) as bar:
-        for path in bar.track(list(ids), description="Predicting"):
-            try:
-                record = _predict(detector, card, path, threshold, out / pictures[path])
-                images.append({"image": str(path), "image_id": ids[path], **record})
-            except InputError as error:
-                failures.append(str(error))
-    off_the_map = [Path(image["image"]) for image in images if not image["geojson"]]
+    off_the_map = [Path(str(image["image"])) for image in records if not image["geojson"]]
     if unplaced := [path.name for path in off_the_map if path.suffix.lower() in RASTER_SUFFIXES]:
-        say(str(Problem("No GeoJSON for rasters without a CRS and a geotransform", unplaced)))
-
-    report = {"threshold": threshold, "images": images, "failures": failures}
-    report = {"format_version": FORMAT_VERSION, **report}
-    write_json(out / "predictions.json", report, indent=1)
-    outputs.write_csv(out / "predictions.csv", images)
-    outputs.write_coco_results(out / "predictions.coco.json", images)
+        what = "No GeoJSON for rasters without a geotransform and a CRS that leads to WGS 84"
+        say(str(Problem(what, unplaced)))
     return PredictedFiles(out, report)
 
 
-def _read_source(
-    source: Path, card: ModelCard
-) -> tuple[Mapping[Path, int | str | None], ModelCard]:
-    """The images with their ids for COCO results, and a card with the class ids that fit them."""
-    if not source.exists():
-        raise InputError(f"{source} does not exist; give an image or a folder of images")
-    if source.suffix.lower() == ".json":
-        data = read_dataset(source)
-        for note in data.notes:
-            say(note)
-        return {sample.path: sample.id for sample in data.samples}, _with_ids_of(data, card)
-    paths = list_images(source) if source.is_dir() else [source]
-    if not paths:
-        raise InputError(f"{source} holds no images; give the folder that they lie in")
-    numbers = {int(path.stem): path for path in paths if path.stem.isdecimal()}
-    ids = numbers.items() if len(numbers) == len(paths) else enumerate(paths, start=1)
-    return {path: number for number, path in ids}, card
+def _run_key(detector: Detector, card: ModelCard, threshold: float) -> str:
+    """Equal for calls that would give the same results."""
+    digest = hashlib.sha256()
+    if file := detector.file:
+        digest.update((file.with_suffix(".bin") if file.suffix == ".xml" else file).read_bytes())
+    options = replace(detector.options, device=None, bands=list(detector.options.bands or ()))
+    return text_hash(digest.hexdigest(), card.as_json(), threshold, options)[:16]
 
 
-def _with_ids_of(data: Dataset, card: ModelCard) -> ModelCard:
-    """By the classes' names. Those that the dataset lacks get ids beyond its own."""
-    names, theirs = (list(map(folded, side.class_names)) for side in (card, data))
-    if names == theirs:  # in which a name may repeat
-        return replace(card, class_ids=data.class_ids)
-    ids = dict(zip(theirs, data.class_ids, strict=True))
-    spare = count(max(data.class_ids, default=0) + 1)
-    return replace(card, class_ids=[ids[name] if name in ids else next(spare) for name in names])
+def _stamp(image: Path) -> str:
+    state = image.stat() if image.exists() else None
+    return text_hash(str(image), state and (state.st_size, state.st_mtime_ns))[:16]
 
 
-def _picture_names(images: Sequence[Path]) -> dict[Path, str]:
-    """Never an image's own name, and different for each, also without the file type."""
-    taken, names = {image.stem.casefold() for image in images}, {}
-    for image in images:
-        stem, number = image.stem + _PICTURE_MARK, 1
-        while stem.casefold() in taken:
-            number += 1
-            stem = f"{image.stem}{_PICTURE_MARK}{number}"
-        taken.add(stem.casefold())
-        names[image] = stem + (".png" if image.suffix.lower() == ".png" else ".jpg")
-    return names
+def _earlier(out: Path, run: str, sources: Sequence[Source]) -> Journal | None:
+    """What an earlier call has done, whether or not it came to its end."""
+    if (path := out / _JOURNAL).exists():
+        journal = Journal.read(path)
+    elif (out / _REPORT).exists():
+        try:
+            report = json.loads((out / _REPORT).read_bytes())
+            journal = Journal(path, report["run"])
+            journal.images = {image["stamp"]: image for image in report["images"]}
+        except (KeyError, TypeError, ValueError):
+            journal = Journal(path, "")
+    else:
+        return None
+    remedy = "repeat that command with --resume, or choose another --out"
+    if journal.run != run:
+        raise InputError(f"{out} holds predictions by other weights or options; {remedy}")
+    if others := {r["image"] for r in journal.images.values()} - {str(s.image) for s in sources}:
+        raise InputError(
+            f"{out} holds predictions for other images, such as {min(others)}; {remedy}"
+        )
+    return journal
+
+
+def _refuse_to_replace(out: Path, sources: Sequence[Source]) -> None:
+    own = (name for s in sources for name in (s.picture, s.picture.with_suffix(".geojson")))
+    for name in (*map(Path, (_JOURNAL, _REPORT, _TABLE, _COCO)), *own):
+        if (out / name).exists():
+            raise InputError(
+                f"{out} holds {name} already; replace it with --overwrite, go on with an "
+                "interrupted command with --resume, or choose another --out"
+            )
 
 
 def _predict(
-    detector: Detector, card: ModelCard, path: Path, threshold: float, picture: Path
+    detector: Detector, card: ModelCard, source: Source, threshold: float, out: Path, tiles: ByTile
 ) -> Record:
-    with open_scene(path) as scene:
-        found = detector.predict(scene, threshold)
+    stamp, layer = _stamp(source.image), source.picture.with_suffix(".geojson")
+    with open_scene(source.image) as scene:
+        found, tile = detector.run(scene, threshold, tiles), detector.tile_for(scene)
         if card.bands.for_scene(scene, detector.options.bands).is_dark(scene):
-            say(f"{path} is far darker than the training images. Are its values in another unit?")
-        draw_detections(scene, found, detector.class_names).save(picture, quality=92)
-        boxes = found.boxes.double().numpy()
-        corners = scene.longitudes_and_latitudes(boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])
-        centres = scene.longitudes_and_latitudes((boxes[:, :2] + boxes[:, 2:]) / 2)
-    detections, layer = _records(found, card), None
-    if corners is not None and centres is not None:
-        outputs.write_geojson(layer := picture.with_suffix(".geojson"), detections, corners)
-        for record, centre in zip(detections, centres.round(10).tolist(), strict=True):
-            record["centre"] = centre
+            say(f"{scene.name} is far darker than the training images. Is it in another unit?")
+        picture, place = draw_detections(scene, found, detector.class_names), scene.place
+    (out / source.picture).parent.mkdir(parents=True, exist_ok=True)
+    save_picture(picture, out / source.picture)
+    detections = _records(found, card)
+    placed = place is not None and outputs.put_on_the_map(out / layer, detections, found, place)
     return {
-        "picture": picture.name,
-        "geojson": layer and layer.name,
+        "image": str(source.image),
+        "image_id": source.id,
+        "stamp": stamp,
+        "picture": source.picture.as_posix(),
+        "geojson": layer.as_posix() if placed else None,
         "width": scene.width,
         "height": scene.height,
-        "tile": detector.tile_for(scene.height, scene.width),
+        "tile": tile[1] if tile else 0,
         "detections": detections,
     }
 

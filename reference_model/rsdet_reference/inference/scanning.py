@@ -1,6 +1,6 @@
 """Running any detector over a scene that is too large for it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from itertools import islice
 
 import numpy as np
@@ -10,11 +10,14 @@ from torch import Tensor
 from rsdet_reference.boxes import Detections
 from rsdet_reference.console import progress_bar
 from rsdet_reference.errors import InputError, require_at_least
-from rsdet_reference.imagery import ImageLike, Scene, Window, open_scene
-from rsdet_reference.imagery.tiles import default_overlap, tile_grid
+from rsdet_reference.imagery import ImageLike, Window, open_scene
+from rsdet_reference.imagery.nodata import no_data, on_data
+from rsdet_reference.imagery.tiles import Grid, tile_grid
 from rsdet_reference.inference.merging import merge_tiles
 
 Detect = Callable[[list[Tensor]], Sequence[Detections]]
+Tile = tuple[Tensor, np.ndarray]  # its pixels, and which of them hold no data
+ByTile = MutableMapping[Window, Detections]
 
 
 def scan(
@@ -24,32 +27,45 @@ def scan(
 
     Args:
         scene: A path, a PIL image, an (H, W, C) array or a (C, H, W) tensor. A raster file is
-            read by windows, and tiles that hold no data are skipped.
+            read by windows. Tiles without data are skipped, and boxes on no-data are dropped.
         detect: Maps a list of (C, H, W) tensors, in the scene's own dtype, to their detections.
         tile: The side of a tile, in pixels. Where the scene is smaller, so are the tiles.
         overlap: The pixels that neighbours share; by default a fifth of the tile.
         batch: The most tiles in one call of `detect`.
     """
     require_at_least(1, batch=batch)
-    overlap = default_overlap(tile) if overlap is None else overlap
-    found: dict[Window, Detections] = {}
+
+    def read(window: Window) -> Tile:
+        pixels = opened.read(window)
+        # A copy, so that `detect` may change it without touching the next tile.
+        copy = torch.from_numpy(np.array(pixels, pixels.dtype.name, order="C"))
+        return copy, no_data(opened, window, pixels)
+
+    def detect_on_data(tiles: list[Tile]) -> Iterator[Detections]:
+        results = list(detect([pixels for pixels, _ in tiles]))
+        if len(results) != len(tiles):
+            raise InputError(f"detect gave {len(results)} results for {len(tiles)} tiles")
+        for result, (_, absent) in zip(results, tiles, strict=True):
+            # Copies, since a slice would keep all of a model's output alive.
+            yield on_data(Detections(*(p.detach().to("cpu", copy=True) for p in result)), absent)
+
     with open_scene(scene) as opened:
-        grid = tile_grid(opened.height, opened.width, tile, overlap)
-        tiles = _tiles_with_data(opened, [window for row in grid for window in row])
-        while chunk := dict(islice(tiles, batch)):
-            results = list(detect(list(chunk.values())))
-            if len(results) != len(chunk):
-                raise InputError(f"detect gave {len(results)} results for {len(chunk)} tiles")
-            for window, result in zip(chunk, results, strict=True):
-                # Copies, since a slice would keep all of a model's output alive.
-                found[window] = Detections(*(part.detach().to("cpu", copy=True) for part in result))
-    return merge_tiles(grid, found)
+        grid = tile_grid(*opened.shape, tile, overlap)
+        return merge_tiles(grid, scan_grid(grid, read, detect_on_data, batch, {}))
 
 
-def _tiles_with_data(scene: Scene, windows: list[Window]) -> Iterator[tuple[Window, Tensor]]:
+def scan_grid(
+    grid: Grid,
+    read: Callable[[Window], Tile],
+    detect: Callable[[list[Tile]], Iterable[Detections]],
+    batch: int,
+    found: ByTile,
+) -> dict[Window, Detections]:
+    """`found` gets each tile's detections as they come. The tiles that it has are not read."""
+    windows = [window for row in grid for window in row]
     with progress_bar(quiet=len(windows) < 50) as bar:
-        for window in bar.track(windows, description="Scanning"):
-            pixels = scene.read(window)
-            if not scene.is_blank(window, pixels):
-                # A copy, so that `detect` may change it without touching the next tile.
-                yield window, torch.from_numpy(np.array(pixels, pixels.dtype.name, order="C"))
+        left = (w for w in bar.track(windows, description="Scanning") if w not in found)
+        tiles = ((w, tile) for w in left if not (tile := read(w))[1].all())
+        while chunk := dict(islice(tiles, batch)):
+            found.update(zip(chunk, detect(list(chunk.values())), strict=True))
+    return {window: found[window] for window in windows if window in found}

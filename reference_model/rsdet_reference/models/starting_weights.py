@@ -22,6 +22,13 @@ _CHOICES = (
 )
 
 
+def default_init(name: str, backbone: str | None) -> str:
+    """A backbone that the user names brings its own weights, if timm has some."""
+    if backbone:
+        return backbone if has_timm_weights(backbone) else "none"
+    return find_preset(name).init
+
+
 def start_model(name: str, init: str, class_names: list[str], **options: Any) -> DetectionModel:
     """Build the named model, and fill it from `init`."""
     options["num_classes"] = len(class_names)
@@ -50,7 +57,7 @@ def start_model(name: str, init: str, class_names: list[str], **options: Any) ->
 
 
 def _start_from_timm(name: str, backbone: str, options: dict[str, Any]) -> DetectionModel:
-    options = options | {"backbone": backbone}
+    options = _with_backbone(options, backbone, backbone)
     model = build_model(name, **options)
     try:
         pretrained = TimmBackbone(backbone, model.config.in_channels, pretrained=True)
@@ -70,8 +77,8 @@ def _start_from_file(
     else:
         config = asdict(model_config(card.model, **card.config))
     # Weights that were trained on a timm backbone bring it along.
-    if config.get("backbone") and hasattr(find_preset(name).config, "backbone"):
-        options = options | {"backbone": config["backbone"]}
+    if hasattr(find_preset(name).config, "backbone"):
+        options = _with_backbone(options, config.get("backbone"), source)
     model = build_model(name, **options)
     if config["in_channels"] != model.config.in_channels and hasattr(model.config, "backbone"):
         tensors |= _for_other_bands(tensors, model, config["in_channels"])
@@ -85,6 +92,16 @@ def _start_from_file(
     new = _fill(model, tensors, may_be_new, source)
     say(f"Starting from {source}. New layers: {', '.join(new) or 'none'}.")
     return model
+
+
+def _with_backbone(options: dict[str, Any], backbone: str | None, source: str) -> dict[str, Any]:
+    asked = options.get("backbone")
+    if asked and asked.partition(".")[0] != (backbone or "").partition(".")[0]:
+        raise InputError(
+            f"the backbone {asked} was asked for, but --init {source} holds "
+            f"{backbone or 'the built-in one'}; leave one of the two out"
+        )
+    return options | {"backbone": backbone}
 
 
 def _for_other_bands(

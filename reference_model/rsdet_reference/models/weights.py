@@ -13,11 +13,11 @@ from torch import Tensor
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import replacing
 from rsdet_reference.imagery import RGB, Bands
-from rsdet_reference.imagery.tiles import Tiling
+from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.models.base import DetectionModel
 from rsdet_reference.models.presets import build_model
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 WEIGHTS_NAME = "model.safetensors"
 METADATA_KEY = "rsdet"
 
@@ -34,14 +34,19 @@ class ModelCard:
     init: str
     holdout: bool  # whether training kept some images aside for validation
     bands: Bands = RGB
-    tiling: Tiling | None = None  # None resizes every image whole
+    scale: Scale | None = None  # None resizes every image whole
     split: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)  # image hashes
+    threshold: float | None = None  # None is the default of the model's family
+    named_splits: Sequence[str] | None = None  # as the user gave them
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any]) -> "ModelCard":
         """From `asdict`. Version 1 ends at `holdout`, and the defaults say what it did."""
-        tiling = saved.get("tiling") and Tiling(**saved["tiling"])
-        return replace(cls(**saved), bands=Bands(**saved.get("bands", {})), tiling=tiling)
+        saved = dict(saved)
+        if tiling := saved.pop("tiling", None):  # version 2
+            saved["scale"] = {"tile": tiling["tile"], "most": [tiling["whole_up_to"]] * 2}
+        scale = saved.get("scale") and Scale(**saved["scale"])
+        return replace(cls(**saved), bands=Bands(**saved.get("bands", {})), scale=scale)
 
     @classmethod
     def from_json(cls, text: str, path: Path) -> "ModelCard":
@@ -54,15 +59,8 @@ class ModelCard:
 
     def resized(self, size: int) -> "ModelCard":
         """For another side of the input. Tiles grow with it, so that objects keep their scale."""
-        tiling = self.tiling
-        if tiling:
-            tiling = replace(tiling, tile=round(tiling.tile * size / self.size))
-        return replace(self, size=size, tiling=tiling)
-
-    @property
-    def training_tile(self) -> int:
-        """The side of the tiles that the model was trained on, or 0 for whole images."""
-        return self.tiling.tile if self.tiling and not self.tiling.whole_up_to else 0
+        scale = self.scale and replace(self.scale, tile=round(self.scale.tile * size / self.size))
+        return replace(self, size=size, scale=scale)
 
     def build(self, **options: Any) -> DetectionModel:
         return build_model(self.model, **(self.config | options))
@@ -75,11 +73,13 @@ def save_weights(path: Path, model: DetectionModel, card: ModelCard) -> None:
         partial.write_bytes(save(tensors, {METADATA_KEY: card.as_json()}))
 
 
+def weights_file(path: Path) -> Path:
+    return path / WEIGHTS_NAME if path.is_dir() else path
+
+
 def read_weights(path: Path) -> tuple[dict[str, Tensor], ModelCard | None]:
     """Read a safetensors file, or the one in a run's folder. Only ours have a card."""
-    if path.is_dir():
-        path = path / WEIGHTS_NAME
-    if not path.is_file():
+    if not (path := weights_file(path)).is_file():
         raise InputError(f"{path} does not exist; give the {WEIGHTS_NAME} of a training run")
     try:
         with safe_open(path, "pt") as file:

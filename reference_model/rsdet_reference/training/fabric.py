@@ -11,6 +11,8 @@ import torch
 from lightning_fabric import Fabric
 from lightning_fabric.plugins import MixedPrecision
 from lightning_fabric.plugins.environments import LightningEnvironment
+from lightning_fabric.strategies import DDPStrategy
+from lightning_fabric.strategies.launchers import _MultiProcessingLauncher
 from torch.distributed import is_torchelastic_launched
 from torch.multiprocessing.spawn import ProcessException
 
@@ -28,6 +30,17 @@ class ExactInputs(MixedPrecision):
         return data
 
 
+class _Launcher(_MultiProcessingLauncher):
+    """Fabric won't spawn from a notebook, whose functions no child can import. Ours it can."""
+
+    is_interactive_compatible = True
+
+
+class _Spawning(DDPStrategy):
+    def _configure_launcher(self) -> None:
+        self._launcher = _Launcher(self, start_method="spawn")
+
+
 def make_fabric(device: torch.device, precision: Precision | None, devices: int = 1) -> Fabric:
     """For one device, for processes that `launch` starts, or for those that torchrun started."""
     if device.type == "cuda" and precision is None:
@@ -39,9 +52,12 @@ def make_fabric(device: torch.device, precision: Precision | None, devices: int 
         scaler = torch.amp.GradScaler(device.type) if precision == "16-mixed" else None
         plugins.append(ExactInputs(precision, device.type, scaler))
 
-    strategy, nodes, first = "ddp_spawn" if devices > 1 else "auto", 1, device.index or 0
+    nodes, first = 1, device.index or 0
+    # Some backbones, such as HRNet, have layers that none of our three maps depends on.
+    ddp: dict[str, Any] = {"find_unused_parameters": True}
+    strategy: Any = _Spawning(start_method="spawn", **ddp) if devices > 1 else "auto"
     if is_torchelastic_launched():
-        strategy, devices = "ddp", int(os.environ["LOCAL_WORLD_SIZE"])
+        strategy, devices = DDPStrategy(**ddp), int(os.environ["LOCAL_WORLD_SIZE"])
         nodes = int(os.environ["WORLD_SIZE"]) // devices
     if device.type == "cuda" and first + devices > (present := torch.cuda.device_count()):
         raise InputError(f"{devices} GPUs from cuda:{first} on are asked for, and {present} exist")

@@ -1,7 +1,7 @@
 """The epochs of a run: train, score, save."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
@@ -12,10 +12,12 @@ from rsdet_reference.config import MachineOptions
 from rsdet_reference.console import progress_bar, say
 from rsdet_reference.data import Dataset
 from rsdet_reference.data.loader import Batches
+from rsdet_reference.data.tiling import inputs_in_a_scan
 from rsdet_reference.evaluation.coco_metrics import coco_metrics
 from rsdet_reference.evaluation.evaluate import find_candidates
+from rsdet_reference.evaluation.threshold import best_threshold, threshold_on
 from rsdet_reference.inference import Detector
-from rsdet_reference.models.weights import ModelCard, save_weights
+from rsdet_reference.models.weights import ModelCard
 from rsdet_reference.training.clock import Clock
 from rsdet_reference.training.curves import History
 from rsdet_reference.training.run_folder import RunFolder
@@ -23,6 +25,7 @@ from rsdet_reference.training.settings import Settings, fingerprint
 from rsdet_reference.training.trainer import Trainer
 
 _SECONDS_BETWEEN_SAVES = 30  # on a few images, saving takes as long as an epoch
+_INPUTS_FOR_THRESHOLD, _INPUTS_ON_THE_WAY = 100, 20  # without validation images
 
 
 @dataclass
@@ -40,6 +43,8 @@ class Loop:
     def __post_init__(self) -> None:
         self.fabric, self.recipe = self.trainer.fabric, self.settings.recipe
         self.clock.earlier, self._due = sum(row["seconds"] for row in self.history), -math.inf
+        self._is_new = not self.history
+        self._val_threshold: float | None = None
 
     def go_on(self, most_epochs: int | None) -> None:
         """Until the run is complete, or has reached a limit that was set for this call."""
@@ -47,6 +52,8 @@ class Loop:
             done = f"{self.folder.path} has done {self._epochs_done:.3g} epochs already"
             limit = "epochs" if self.trainer.steps >= self.trainer.most_steps else "minutes"
             say(f"{done}; raise --{limit} to go on.")
+            if self.fabric.is_global_zero:
+                self.folder.save_history(self.history)
             return
         say(
             f"Training {self.settings.model} on {len(self.dataset.split('train'))} images at "
@@ -64,7 +71,7 @@ class Loop:
             due = stop or self.clock.elapsed >= self._due
             if self.fabric.is_global_zero:
                 if due or ("val_AP" in row and self._is_best):
-                    self._save(plot=due)
+                    self._save(plot=due, stop=stop)
                 self._report(self.history[-1])
             if due:
                 self.clock.closing = self.clock.elapsed - trained
@@ -111,15 +118,25 @@ class Loop:
     def _keep_to_the_budget(self) -> None:
         self.clock.step()
         if self.recipe.minutes:
-            # Until scoring has been timed, an image is taken to cost half as much as in training.
-            scoring = 0 if self.clock.closing else self._validation_images / self.recipe.batch / 2
+            # Until scoring has been timed, an input is taken to cost a third as much as in training.
+            scoring = self._unmeasured_inputs / self.recipe.batch / 3
             left = self.fabric.broadcast(self.clock.steps_left(self.recipe.minutes, scoring))
             if left is not None:
                 self.trainer.end_after(left)
 
+    @property
+    def _unmeasured_inputs(self) -> float:
+        """Those that the run's end will score, beyond what the last epoch's end did."""
+        if self._validation_inputs:
+            return 0 if self.clock.closing else self._validation_inputs
+        last = min(_INPUTS_FOR_THRESHOLD, len(self.batches) * self.recipe.batch)
+        return max(0, last - _INPUTS_ON_THE_WAY * bool(self.clock.closing))
+
     @cached_property
-    def _validation_images(self) -> int:
-        return len(self.dataset.split("val"))
+    def _validation_inputs(self) -> int:
+        return sum(
+            inputs_in_a_scan(sample, self.card.scale) for sample in self.dataset.split("val")
+        )
 
     def _validate(self) -> dict[str, float]:
         """Each process takes its own images, and all get the result."""
@@ -133,7 +150,9 @@ class Loop:
         if ranks > 1:
             dist.all_gather_object(shares := shares * ranks, shares[0])
         found = [shares[index % ranks][index // ranks] for index in range(len(samples))]
-        scores = coco_metrics(samples, found, len(self.dataset.class_names)).summary
+        classes = len(self.dataset.class_names)
+        scores = coco_metrics(samples, found, classes).summary
+        self._val_threshold = best_threshold(samples, found, classes)
         return {f"val_{k}": score for k in ("AP", "AP50") if (score := scores[k]) is not None}
 
     @cached_property
@@ -146,29 +165,40 @@ class Loop:
         scores = [row.get("val_AP", -1) for row in self.history]
         return scores[-1] == max(scores)
 
-    def _save(self, plot: bool) -> None:
-        if len(self.history) == 1:  # an earlier run's must never lie beside this run's weights
-            self.folder.checkpoint.unlink(missing_ok=True)
-            self.folder.save_split(self.dataset)
+    def _save(self, plot: bool, stop: bool) -> None:
+        state = {
+            "settings": asdict(self.settings),
+            "card": asdict(self.card),
+            "data": self._fingerprint,
+            "history": self.history,
+            "trainer": self.trainer.state_dict(),
+            "total_steps": self.trainer.total_steps,
+        }
+        best = None
         if self._is_best:
-            save_weights(self.folder.weights, self.trainer.average.model, self.card)
-        self.folder.save_checkpoint(
-            {
-                "settings": asdict(self.settings),
-                "card": asdict(self.card),
-                "data": self._fingerprint,
-                "history": self.history,
-                "trainer": self.trainer.state_dict(),
-                "total_steps": self.trainer.total_steps,
-            }
-        )
+            best = self.trainer.average.model, replace(self.card, threshold=self._threshold(stop))
+        replaces = self._is_new and self.folder.is_used()
+        self.folder.save(state, best)
+        if replaces:
+            self.folder.clear_earlier_run()
+        if self._is_new:
+            self.folder.save_split(self.dataset)
+            self._is_new = False
         self.folder.save_history(self.history)
         if plot:
             self.folder.save_curves(self.history)
 
+    def _threshold(self, stop: bool) -> float | None:
+        """From the validation images, or else from training images. Never from the test."""
+        if "val_AP" in self.history[-1]:
+            return self._val_threshold
+        detector = Detector(self.trainer.average.model, self.card)
+        inputs = _INPUTS_FOR_THRESHOLD if stop else _INPUTS_ON_THE_WAY
+        return threshold_on(detector, self.dataset.split("train"), inputs)
+
     @cached_property
     def _logger(self) -> TensorBoardLogger:
-        return TensorBoardLogger(self.folder.path, "tensorboard", version="")
+        return TensorBoardLogger(self.folder.path, self.folder.logs.name, version="")
 
     def _report(self, row: dict[str, float]) -> None:
         shown = [f"{k} {row[k]:.3f}" for k in ("loss", "val_AP50", "val_AP") if k in row]

@@ -1,6 +1,7 @@
 """Which parameters learn, in which groups, and their learning rates over a run."""
 
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,17 +13,26 @@ from rsdet_reference.config import Recipe
 from rsdet_reference.models import DetectionModel
 
 _LONGEST_WARMUP = 1000
-_NARROWEST_FOR_MUON = 24  # heads, gates and depthwise kernels stay with AdamW
+_NARROWEST_FOR_MUON = 24  # box heads, gates and depthwise kernels stay with AdamW
 
 
-def parameter_groups(model: DetectionModel, recipe: Recipe) -> list[dict[str, Any]]:
-    """The backbone has its own rate. Norms and biases, having one axis, are not decayed."""
+def parameter_groups(
+    model: DetectionModel, recipe: Recipe, class_layers: Sequence[str] | None = None
+) -> list[dict[str, Any]]:
+    """The backbone has its own rate. Norms and biases, having one axis, are not decayed.
+
+    Muon gets no layer whose rows stand for classes: it would move a rare one as far as any other.
+    """
     backbone = set(model.backbone.parameters())
+    by_class = map(
+        model.get_submodule, model.class_layers() if class_layers is None else class_layers
+    )
+    for_adamw = backbone.union(*(layer.parameters() for layer in by_class))
     learning = {name: p for name, p in model.named_parameters() if p.requires_grad}
     matrices = {
         name: p
         for name, p in learning.items()
-        if recipe.muon_ratio and p not in backbone and _suits_muon(name, p)
+        if recipe.muon_ratio and p not in for_adamw and _suits_muon(name, p)
     }
     groups = [
         {

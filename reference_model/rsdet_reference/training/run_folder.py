@@ -3,18 +3,28 @@
 import csv
 import os
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from rsdet_reference.console import say
 from rsdet_reference.data.dataset import SPLITS, Dataset
 from rsdet_reference.errors import InputError
-from rsdet_reference.files import out_folder, replacing, write_json
-from rsdet_reference.models.weights import WEIGHTS_NAME, check_version
+from rsdet_reference.files import (
+    any_failure_as_os_error,
+    out_folder,
+    replacing,
+    save_figure,
+    write_json,
+)
+from rsdet_reference.models import DetectionModel
+from rsdet_reference.models.weights import WEIGHTS_NAME, ModelCard, check_version, save_weights
 from rsdet_reference.training.curves import History, plot_curves
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class RunFolder:
@@ -26,6 +36,12 @@ class RunFolder:
         self.curves = self.path / "curves.png"
         self.split = self.path / "split.json"
         self.result = self.path / "result.json"  # in an ablation
+        self.logs = self.path / "tensorboard"
+        self._exports = [
+            self.path / f"model{kind}.{suffix}"
+            for kind in ("", "-int8")
+            for suffix in ("onnx", "xml", "bin")
+        ]
         self._files = (self.checkpoint, self.weights, self.metrics, self.curves, self.split)
 
     @classmethod
@@ -33,16 +49,28 @@ class RunFolder:
         """A folder for a new run. An earlier run in it stays whole until the first save."""
         return cls(out_folder(path, "runs/train"))
 
+    def is_used(self) -> bool:
+        return any(file.exists() for file in (*self._files, *self._exports))
+
     def refuse_if_used(self) -> None:
-        if any(file.exists() for file in self._files):
+        if self.is_used():
             raise InputError(
                 f"{self.path} holds an earlier run; go on with --resume, "
                 "replace it with --overwrite, or choose another --out"
             )
 
-    def save_checkpoint(self, state: dict[str, Any]) -> None:
+    def save(self, state: dict[str, Any], best: tuple[DetectionModel, ModelCard] | None) -> None:
+        """Neither file takes the place of its older version until both are written."""
         with replacing(self.checkpoint) as partial:
-            torch.save({"format_version": FORMAT_VERSION, **state}, partial)
+            with any_failure_as_os_error(self.checkpoint):
+                torch.save({"format_version": FORMAT_VERSION, **state}, partial)
+            if best:
+                save_weights(self.weights, *best)
+
+    def clear_earlier_run(self) -> None:
+        """What was made from weights that have just been replaced."""
+        for file in (*self._exports, *self.logs.glob("events.out.tfevents.*")):
+            file.unlink(missing_ok=True)
 
     def load_checkpoint(self) -> dict[str, Any]:
         if not self.checkpoint.is_file():
@@ -65,15 +93,29 @@ class RunFolder:
     def save_split(self, data: Dataset) -> None:
         """For people and other tools. The weights hold the split too, as hashes."""
         names = {str(split): list(map(data.name_of, data.split(split))) for split in SPLITS}
-        write_json(self.split, {"format_version": 1, **names}, indent=1)
+        with _unless_held_open(self.split):
+            write_json(self.split, {"format_version": 1, **names}, indent=1)
 
     def save_history(self, history: History) -> None:
         columns = dict.fromkeys(column for row in history for column in row)
-        with replacing(self.metrics) as partial, partial.open("w", newline="") as file:
+        with (
+            _unless_held_open(self.metrics),
+            replacing(self.metrics) as partial,
+            partial.open("w", newline="") as file,
+        ):
             writer = csv.DictWriter(file, columns)
             writer.writeheader()
             writer.writerows({k: f"{value:.6g}" for k, value in row.items()} for row in history)
 
     def save_curves(self, history: History) -> None:
-        with replacing(self.curves) as partial:
-            plot_curves(history).savefig(partial, format="png", dpi=110)
+        with _unless_held_open(self.curves):
+            save_figure(plot_curves(history), self.curves, dpi=110)
+
+
+@contextmanager
+def _unless_held_open(path: Path) -> Iterator[None]:
+    """On Windows a spreadsheet locks the file that it shows. The checkpoint has all the same."""
+    try:
+        yield
+    except PermissionError:
+        say(f"{path} is in use. Once it is closed, the next save or --resume brings it up to date.")

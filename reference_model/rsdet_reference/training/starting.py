@@ -1,6 +1,7 @@
 """Fitting a new model, and what its weights say about it, to a dataset."""
 
 from dataclasses import asdict
+from pathlib import Path
 
 import torch
 
@@ -8,21 +9,31 @@ from rsdet_reference.boxes import Objects, rescale_boxes
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, Sample
 from rsdet_reference.data.dataset import evenly_spread
-from rsdet_reference.data.splits import save_split
-from rsdet_reference.data.tiling import choose_tile, objects_by_tile, tiling_of_whole_images
+from rsdet_reference.data.memory import Memory, remember
+from rsdet_reference.data.tiling import fit_scale, objects_by_tile, tile_of
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import RGB, Bands, open_scene
 from rsdet_reference.imagery.bands import fit_bands
-from rsdet_reference.imagery.tiles import Tiling
+from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.models import DetectionModel
+from rsdet_reference.models.detr.published import REPOSITORIES
 from rsdet_reference.models.starting_weights import start_model
-from rsdet_reference.models.weights import ModelCard
+from rsdet_reference.models.weights import ModelCard, read_weights
 from rsdet_reference.training.settings import Settings
 
 _IMAGES_FOR_SCALING = 50
 
 
-def new_model(settings: Settings, data: Dataset) -> tuple[DetectionModel, ModelCard]:
+def memory_of(init: str) -> Memory:
+    """What the starting weights have seen of users' images."""
+    named = init == "none" or init in REPOSITORIES or not Path(init).exists()
+    card = None if named else read_weights(Path(init))[1]
+    return card.split if card else {}
+
+
+def new_model(
+    settings: Settings, data: Dataset, earlier: Memory
+) -> tuple[DetectionModel, ModelCard]:
     samples, size = data.require_split("train"), settings.recipe.size
     if not any(len(sample.objects.labels) for sample in samples):
         raise InputError(f"the training images of {data.path} have no objects to learn from")
@@ -31,16 +42,22 @@ def new_model(settings: Settings, data: Dataset) -> tuple[DetectionModel, ModelC
     options = settings.model_options | {"in_channels": bands.channels}
     model = start_model(settings.model, settings.init, data.class_names, **options)
 
-    tile = settings.tile
-    if tile is None:  # the papers resize whole images
-        tile = 0 if settings.recipe_name == "paper" else choose_tile(data, size)
-    if tile:
-        say(f"Cutting tiles of {tile} px from the images. --tile 0 would resize them whole.")
-    model.adapt_to([view for sample in samples for view in _in_input(sample, model, size, tile)])
-    tiling = Tiling(tile, 0) if tile else tiling_of_whole_images(samples, size, model.input_shape)
+    whole = settings.tile is None and settings.recipe_name == "paper"  # as the papers do
+    scale = fit_scale(data, size, 0 if whole else settings.tile, model.input_shape)
+    if scale.pixel_size:
+        say(f"Working at {scale.pixel_size[1]:.3g} m a pixel.")
+    if tiled := sum(bool(tile_of(sample, scale)) for sample in samples):
+        say(f"Cutting tiles of {scale.tile} px from {tiled} images. --tile 0 keeps them whole.")
+    model.adapt_to([view for sample in samples for view in _in_input(sample, model, size, scale)])
     about = settings.model, asdict(model.config), data.class_names, data.class_ids, size
     return model, ModelCard(
-        *about, settings.init, settings.holdout, bands, tiling, save_split(data)
+        *about,
+        settings.init,
+        settings.holdout,
+        bands,
+        scale,
+        remember(data, earlier),
+        named_splits=settings.splits,
     )
 
 
@@ -57,8 +74,8 @@ def _bands_of(data: Dataset, settings: Settings) -> Bands:
     return bands
 
 
-def _in_input(sample: Sample, model: DetectionModel, size: int, tile: int) -> list[Objects]:
-    shape = (tile, tile) if tile else sample.shape
+def _in_input(sample: Sample, model: DetectionModel, size: int, scale: Scale) -> list[Objects]:
+    tile = tile_of(sample, scale)
     views = objects_by_tile(sample, tile) if tile else [sample.objects]
-    fitted = model.input_shape(*shape, size)
+    shape, fitted = tile or sample.shape, model.input_shape(*(1, 1) if tile else sample.shape, size)
     return [Objects(rescale_boxes(boxes, shape, fitted), labels) for boxes, labels in views]

@@ -10,7 +10,8 @@ from tests.reference.datasets import write_labelled
 
 def test_counts_problems_and_the_contact_sheet(tmp_path, capsys):
     files = write_labelled(tmp_path, "dota", "images", "labelTxt", range(5))
-    files[0].write_text("0 0 40 0 40 40 0 40 [red]tank 0\n" * 3 + "1 1 5 1 5 5 1 5 ship 1")
+    tanks = "".join(f"{x} 0 40 0 40 40 {x} 40 [red]tank 0\n" for x in range(3))
+    files[0].write_text(tanks + "1 1 5 1 5 5 1 5 ship 1")
     shutil.copy(tmp_path / "images/1.png", tmp_path / "images/2.png")
     (cut := tmp_path / "images/3.png").write_bytes(cut.read_bytes()[:100])
     report = check_dataset(tmp_path, tmp_path / "out", queries=2)

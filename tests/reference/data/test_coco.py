@@ -1,7 +1,7 @@
 import pytest
 
 from rsdet_reference import InputError, read_dataset
-from tests.reference.datasets import coco_document, patch_of, write_coco, write_json
+from tests.reference.datasets import coco_document, patch_of, write_coco, write_image, write_json
 
 
 @pytest.fixture
@@ -20,9 +20,11 @@ def document(tmp_path):
     ],
 )
 def test_layouts_whose_splits_reuse_names(tmp_path, labels, images):
-    for split in ("train", "valid", "test"):
-        document = coco_document(tmp_path / images.format(split), range(2))
+    for number, split in enumerate(["train", "valid", "test"]):
+        document = coco_document(folder := tmp_path / images.format(split), range(2))
         write_json(tmp_path / labels.format(split), document)
+        write_image(folder / "0.png", [0, 0, 9, 9 + number])  # the same names, but no copies
+        write_image(folder / "1.png", [0, 0, 20, 9 + number])
     data = read_dataset(tmp_path)
     for split, word in [("train", "train"), ("val", "valid"), ("test", "test")]:
         assert [s.path.parent for s in data.split(split)] == [tmp_path / images.format(word)] * 2
@@ -48,9 +50,12 @@ def test_crowds_flat_boxes_and_missing_images(tmp_path, document):
     assert [p.names for p in data.problems] == [["results.json"], ["2.png"], ["images/1.png"]]
 
 
-def test_holdout_takes_a_tenth_of_the_training_images(tmp_path):
+def test_holdout_takes_training_images(tmp_path):
     data = read_dataset(write_coco(tmp_path, train=range(20), test=range(20, 23)), holdout=True)
-    assert [len(data.split(split)) for split in ("train", "val", "test")] == [18, 2, 3]
+    assert ({s.path.parent.name for s in data.split("val")}, len(data.split("test"))) == (
+        {"train"},
+        3,
+    )
 
 
 def test_an_image_in_two_splits_is_refused(tmp_path, document):

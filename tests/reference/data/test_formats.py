@@ -38,7 +38,14 @@ def counts(data):
 
 @pytest.mark.parametrize(
     ("folder", "images", "boxes"),
-    [("rsod-sample", 38, 572), ("dota", 2, 600), ("dior", 5, 182), ("roboflow-yolo", 85, 90)],
+    [
+        ("rsod-sample", 38, 572),
+        ("dota", 2, 600),
+        ("dior", 5, 182),
+        ("roboflow-yolo", 85, 90),
+        ("ssdd", 1160, 2587),
+        ("aerial-airport", 810, 11731),
+    ],
 )
 def test_real_datasets(real_data, folder, images, boxes):
     data = read_dataset(real_data / folder)
@@ -47,7 +54,7 @@ def test_real_datasets(real_data, folder, images, boxes):
 
 def test_details_of_real_datasets(real_data):
     assert counts(read_dataset(real_data / "rsod-sample")) == {"aircraft": 434, "oiltank": 138}
-    assert sum(s.ignore.sum() for s in read_dataset(real_data / "dota").samples) == 6
+    assert sum(len(s.difficult) for s in read_dataset(real_data / "dota").samples) == 6
     assert "00001.xml" in read_dataset(real_data / "dior").notes[0]
     ships = read_dataset(real_data / "roboflow-yolo/data.yaml")
     assert [len(ships.split(split)) for split in ("train", "val", "test")] == [72, 6, 7]
@@ -147,10 +154,10 @@ def test_the_oddities_of_voc(tmp_path):
         f"<size><width>800</width><height>800</height></size>{''.join(objects)}</annotation>"
     )
     write_text(tmp_path / "0.png.aux.xml", "<PAMDataset/>")
-    data = read_dataset(tmp_path)
+    data = read_dataset(tmp_path, label_size="real")
     assert data.class_names == ["ship"]
     assert data.samples[0].boxes.tolist() == [[0, 2.5, 30, 64], [2, 1, 9, 8]]
-    assert data.samples[0].ignore.tolist() == [True, False]
+    assert (data.samples[0].ignore.tolist(), data.samples[0].difficult) == ([True, False], [0])
     assert [note.split()[0] for note in data.notes] == ["Used", "Clipped", "Left"]
 
 
@@ -170,7 +177,7 @@ def test_visdrone_ignores_regions_for_every_class(tmp_path):
     data = read_dataset(tmp_path)
     (sample,) = data.samples
     assert [data.class_names[label] for label in sample.objects.labels] == ["car"]
-    assert sample.ignored(10).labels.bincount().tolist() == [2] * 9 + [3]
+    assert sample.crowds(10).labels.bincount().tolist() == [2] * 9 + [3]
 
 
 @pytest.mark.parametrize(
@@ -195,7 +202,7 @@ def test_paths_in_a_data_yaml(tmp_path, settings):
 
 def test_one_folder_for_all_splits_is_no_split(tmp_path):
     data = read_dataset(write_yolo(tmp_path))
-    assert (data.own_split, len(data.split("train")), len(data.split("test"))) == (False, 6, 2)
+    assert (data.own_split, len(data.samples), bool(data.split("test"))) == (False, 8, True)
 
 
 def test_labels_are_in_the_upright_frame(tmp_path):
@@ -239,17 +246,6 @@ def splits_of(data):
     return {data.name_of(sample): sample.split for sample in data.samples}
 
 
-def test_how_people_name_their_splits(tmp_path):
-    folders = {"TrainData": "train", "valset": "val", "test/train": "test", "extra": "train"}
-    for number, folder in enumerate(folders):
-        write_labelled(tmp_path, "voc", folder, folder, [0], offset=number)
-    data = read_dataset(tmp_path)
-    assert splits_of(data) == {f"{folder}/0.png": split for folder, split in folders.items()}
-    assert data.notes == [
-        "Took as training images those that lie in no named split (1): extra/0.png"
-    ]
-
-
 def test_labels_without_their_images_take_no_neighbours(tmp_path):
     for offset, site in enumerate("ab"):
         write_labelled(tmp_path, "voc", f"{site}/images", f"{site}/xml", [0], offset=offset)
@@ -264,7 +260,7 @@ def test_lists_at_the_top_and_a_name_in_two(tmp_path):
     write_text(tmp_path / "valid.txt", "1.png\n2")
     data = read_dataset(tmp_path)
     assert [*splits_of(data).values()] == ["train", "val", "val"]
-    assert data.problems[0].names == ["1"]
+    assert data.problems[0].names == ["images/1.png"]
 
 
 def test_links_to_one_folder_to_a_parent_and_to_nothing(tmp_path):

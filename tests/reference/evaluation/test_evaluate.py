@@ -1,25 +1,17 @@
 import json
 
 import pytest
-import torch
 from PIL import Image
 
-from rsdet_reference import Detections, Detector, InputError, evaluate
+from rsdet_reference import InputError, evaluate
 from tests.reference.datasets import coco_document, write_coco, write_json
+from tests.reference.stand_ins import BlobFinder, blob_detector
 
 
 @pytest.fixture
-def patch_finder(weights, monkeypatch):
-    """A detector whose model calls the bright patch in each image class 'c'."""
-
-    def find(images, *_):
-        ys, xs = (images[0, 0] > 0.55).nonzero().T
-        box = torch.stack([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]).float()
-        return [Detections(box[None], torch.ones(1), torch.tensor([2]))]
-
-    detector = Detector.load(weights, size=192, device="cpu")
-    monkeypatch.setattr(detector.model, "detect", find)
-    return detector
+def patch_finder():
+    """It calls the bright patch in each image class 'c'."""
+    return blob_detector(BlobFinder(label=2), class_names=[*"abc"], class_ids=[1, 2, 3], size=192)
 
 
 def test_classes_are_matched_by_name(patch_finder, tmp_path):

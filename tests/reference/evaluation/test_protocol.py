@@ -50,6 +50,15 @@ def test_a_region_for_any_class_excuses_every_class():
     assert coco_metrics([truth], [found], 2).summary["AP"] == pytest.approx(1)
 
 
+def test_a_difficult_object_excuses_only_the_boxes_that_match_it():
+    truth = replace(sample((square(0), 0), (square(100, 50), 0, True)), difficult=[1])
+    inside = [(square(100 + 10 * n), 0, 0.9) for n in range(4)]
+    matching = [(square(100 + n, 50), 0, 0.8) for n in range(3)]
+    found = detections(*inside, *matching, (square(0), 0, 0.5))
+    assert tally([truth], [found], num_classes=1).false_alarms == 4
+    assert coco_metrics([truth], [found], 1).summary["AP50"] == pytest.approx(1 / 5)
+
+
 def test_the_right_class_wins_an_object_over_a_higher_score():
     found = detections((square(0), 1, 0.9), (square(0), 0, 0.5))
     result = tally([sample((square(0), 0))], [found], num_classes=2)

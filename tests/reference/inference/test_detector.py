@@ -11,11 +11,11 @@ from torchvision.ops import box_iou
 
 from rsdet_reference import Detections, Detector, InputError, predict_files
 from rsdet_reference.imagery import load_image
-from rsdet_reference.imagery.header import image_shape
+from rsdet_reference.imagery.header import read_header
 from rsdet_reference.inference import draw_detections
 from tests.reference.datasets import write_image
 
-PIXELS = np.random.default_rng(0).integers(256, size=(50, 90, 3), dtype=np.uint8)
+PIXELS = np.random.default_rng(0).integers(256, size=(64, 96, 3), dtype=np.uint8)
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def test_every_kind_of_image_gives_the_same_result(detector, tmp_path):
     picture, tensor = Image.fromarray(PIXELS), torch.from_numpy(PIXELS).permute(2, 0, 1)
     picture.save(tmp_path / "a.png")
     expected = detector.predict(PIXELS, threshold=0)
-    assert (expected.boxes <= torch.tensor([90, 50, 90, 50])).all()
+    assert (expected.boxes <= torch.tensor([96, 64, 96, 64])).all()
     mirrored_view = PIXELS[:, ::-1].copy()[:, ::-1]
     for image in (tmp_path / "a.png", picture.convert("RGBA"), tensor, tensor / 255, mirrored_view):
         assert_close(detector.predict(image, threshold=0), expected, rtol=1e-4, atol=1e-3)
@@ -40,7 +40,7 @@ def test_the_header_gives_the_shape_of_the_upright_image(tmp_path, name, orienta
     exif[0x0112] = orientation
     Image.fromarray(PIXELS).save(path := tmp_path / name, **{"exif": exif} if orientation else {})
     upright = np.asarray(ImageOps.exif_transpose(Image.open(path)))
-    assert image_shape(path) == upright.shape[:2]
+    assert read_header(path).shape == upright.shape[:2]
     assert np.array_equal(load_image(path).permute(1, 2, 0), upright)
 
 
@@ -49,7 +49,7 @@ def test_the_header_gives_the_shape_of_the_upright_image(tmp_path, name, orienta
     [
         (PIXELS.astype(np.float32), "floats from 0 to 1; got float32 from 0 to 255"),
         (PIXELS.astype(np.uint16), "has 3 bands of uint16, but the model reads .* of uint8"),
-        (PIXELS.transpose(2, 0, 1), "has 90 bands"),
+        (PIXELS.transpose(2, 0, 1), "has 96 bands"),
         (torch.zeros(1, 3, 8, 8), r"must be \(C, H, W\)"),
         (Image.new("I;16", (8, 8)), "has 1 band of uint16"),
         ("missing.jpg", "cannot read the image missing.jpg"),
@@ -69,7 +69,7 @@ def test_real_16_bit_tiffs_are_not_clipped_to_rgb(real_data, name):
 
 def test_a_damaged_exif_block_counts_as_none(tmp_path):
     Image.fromarray(PIXELS).save(tmp_path / "a.jpg", exif=b"Exif\0\0nonsense", dpi=(72, 72))
-    assert load_image(tmp_path / "a.jpg").shape == (3, 50, 90)
+    assert load_image(tmp_path / "a.jpg").shape == (3, 64, 96)
 
 
 def test_threshold(detector):

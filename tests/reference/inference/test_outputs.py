@@ -1,36 +1,30 @@
 import csv
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
+import shapely
 from pycocotools.coco import COCO
 from rasterio.shutil import copy
 from rasterio.transform import Affine
 from rasterio.warp import transform
+from shapely.geometry import shape
 
-from rsdet_reference import Detections, Detector, InputError, predict_files
+from rsdet_reference import predict_files
+from rsdet_reference.imagery.scale import Scale
 from tests.reference.datasets import coco_document, write_image, write_json
 from tests.reference.rasters import UTM, write_raster
+from tests.reference.stand_ins import BlobFinder, blob_detector
 
 CLASS = '=HYPERLINK("x"),\n港'
 
 
 @pytest.fixture
-def patch_finder(weights, monkeypatch):
-    """Finds the bright pixels of each input, at the scale of the images that it is given."""
-
-    def find(images, *_):
-        ys, xs = (images[0, 0] > 0.55).nonzero().T
-        boxes = [[xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]] if len(xs) else []
-        ones = torch.ones(len(boxes))
-        return [Detections(torch.tensor(boxes).float().reshape(-1, 4), ones, ones.long())]
-
-    detector = Detector.load(weights, size=192, device="cpu")
-    detector.card = replace(detector.card, class_names=["a", CLASS, "c"])
-    monkeypatch.setattr(detector.model, "detect", find)
-    return detector
+def patch_finder():
+    classes = {"class_names": ["a", CLASS, "c"], "class_ids": [3, 17, 90]}
+    return blob_detector(
+        BlobFinder(label=1), size=192, scale=Scale(234, most=(156, 156)), **classes
+    )
 
 
 @pytest.mark.parametrize(
@@ -47,7 +41,7 @@ def test_a_large_scene_gives_geojson_within_half_a_pixel(patch_finder, tmp_path,
     pixels[:, 170:260, 200:400] = 255
     scene = write_raster(tmp_path / "scene.tif", pixels, **place)
     (image,) = predict_files(patch_finder, scene, tmp_path).report["images"]
-    assert image["tile"] == 3 * 78  # the side of a square as large as the training images
+    assert image["tile"] == 234
 
     (feature,) = json.loads((tmp_path / image["geojson"]).read_text())["features"]
     assert feature["properties"] == {"class": CLASS, "category_id": 17, "score": 1}
@@ -67,7 +61,7 @@ def test_without_a_crs_the_other_results_are_written(patch_finder, tmp_path, cap
     write_raster(tmp_path / "c.tif", np.zeros((3, 64, 96), np.uint8), crs=None)
     (tmp_path / "b.tif").write_bytes(b"II*\0 cut short")
     result = predict_files(patch_finder, tmp_path, tmp_path / "out")
-    assert "without a CRS and a geotransform (1): c.tif" in capsys.readouterr().err
+    assert "a CRS that leads to WGS 84 (1): c.tif" in capsys.readouterr().err
     assert "b.tif" in result.report["failures"][0]
     assert not list(result.out.glob("*.geojson"))
     with (result.out / "predictions.csv").open(encoding="utf-8", newline="") as file:
@@ -81,23 +75,37 @@ def test_without_a_crs_the_other_results_are_written(patch_finder, tmp_path, cap
 
 
 def test_a_png_with_a_crs_beside_it_is_placed_like_a_geotiff(patch_finder, tmp_path):
-    pixels = np.zeros((3, 64, 96), np.uint8)
-    pixels[:, 20:40, 10:30] = 255
-    copy(write_raster(tmp_path / "a.tif", pixels), tmp_path / "b.png", driver="PNG")
+    copy(patch_at(tmp_path), tmp_path / "b.png", driver="PNG")
     out = predict_files(patch_finder, tmp_path, tmp_path / "out").out
     tiff, png = (json.loads((out / f"{name}_boxes.geojson").read_text()) for name in "ab")
     assert (png, len(png["features"])) == (tiff, 1)
 
 
-def test_earlier_predictions_are_replaced_only_on_request(patch_finder, tmp_path):
-    for name in "ab":
-        write_image(tmp_path / f"{name}.png", [10, 20, 30, 40])
-    report = predict_files(patch_finder, tmp_path / "a.png", tmp_path).out / "predictions.json"
-    with pytest.raises(InputError, match="--overwrite"):
-        predict_files(patch_finder, tmp_path / "b.png", tmp_path)
-    assert "a.png" in report.read_text()
-    predict_files(patch_finder, tmp_path / "b.png", tmp_path, overwrite=True)
-    assert "b.png" in report.read_text()
+def test_a_crs_of_another_planet_keeps_the_pixel_boxes(patch_finder, tmp_path):
+    place = {"crs": "ESRI:104905", "transform": Affine(1e-4, 0, 10, 0, -1e-4, 10)}
+    report = predict_files(patch_finder, patch_at(tmp_path, **place), tmp_path).report
+    assert [(len(image["detections"]), image["geojson"]) for image in report["images"]] == [
+        (1, None)
+    ]
+
+
+def patch_at(folder, **place):
+    pixels = np.zeros((3, 64, 96), np.uint8)
+    pixels[:, 20:40, 10:30] = 255
+    return write_raster(folder / "a.tif", pixels, **place)
+
+
+@pytest.mark.parametrize(
+    ("west", "parts"), [(200, [(-159.9, -159.7)]), (179.8, [(-180, -179.9), (179.9, 180)])]
+)
+def test_longitudes_stay_within_180_degrees(patch_finder, tmp_path, west, parts):
+    scene = patch_at(tmp_path, crs="EPSG:4326", transform=Affine(0.01, 0, west, 0, -0.01, 10))
+    (image,) = predict_files(patch_finder, scene, tmp_path).report["images"]
+    (feature,) = json.loads((tmp_path / image["geojson"]).read_text())["features"]
+    polygons = shapely.get_parts(shape(feature["geometry"]))
+    assert shapely.bounds(polygons)[:, ::2] == pytest.approx(np.array(parts))
+    assert all(polygon.exterior.is_ccw for polygon in polygons)
+    assert abs(image["detections"][0]["centre"][0]) <= 180
 
 
 def test_coco_results_carry_the_users_ids(patch_finder, tmp_path):

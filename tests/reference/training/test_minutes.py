@@ -57,7 +57,7 @@ def test_epochs_end_a_run_before_its_minutes(coco, tmp_path, rates):
 def test_short_epochs_are_saved_now_and_then_and_at_their_best(coco, tmp_path, rates, monkeypatch):
     saved, scores = [], iter([0.2, 0.1, 0.3, *[0.1] * 8])
     monkeypatch.setattr(Loop, "_validate", lambda _: {"val_AP": next(scores)})
-    monkeypatch.setattr(RunFolder, "save_checkpoint", lambda _, s: saved.append(len(s["history"])))
+    monkeypatch.setattr(RunFolder, "save", lambda _, s, __: saved.append(len(s["history"])))
     train(coco, tmp_path, **TINY, epochs=11)  # of four seconds
     assert saved == [1, 3, 9, 11]
 

@@ -33,17 +33,22 @@ def gradients(fabric):
         recipe = replace(
             PRESETS[name].recipes["default"], clip_norm=1e9, muon_ratio=0, freeze_early=False
         )
-        trainer = Trainer(fabric, redraw(build_model(name, 3, **options)), recipe, 10)
+        model = redraw(build_model(name, 3, **options))
+        model.backbone.spare = nn.Linear(1, 1)  # as HRNet has layers that no map depends on
+        trainer = Trainer(fabric, model, recipe, 10)
         for norm in (part for part in trainer.model.modules() if isinstance(part, nn.BatchNorm2d)):
             norm.eval()
         losses = trainer.step(images[own], objects[own])
         # Through a few random directions, as a process's result must be small.
-        flat = torch.cat([parameter.grad.flatten() for parameter in trainer.model.parameters()])
+        flat = torch.cat(
+            [p.grad.flatten() for p in trainer.model.parameters() if p.grad is not None]
+        )
         signs = torch.randn(len(flat), generator=torch.Generator().manual_seed(0))
         results[name] = [
             *losses.values(),
             *(part.sum().item() for part in (flat * signs).chunk(50)),
         ]
+        assert trainer.step(images[own], objects[own])
     return results
 
 
@@ -88,7 +93,8 @@ def test_under_torchrun_each_image_is_scored_once_and_one_process_writes(trained
     assert alone > 0.1
 
 
-def test_one_processs_mistake_stops_all_with_its_message(tmp_path):
+def test_one_processs_mistake_stops_all_with_its_message_also_in_a_notebook(tmp_path, monkeypatch):
+    monkeypatch.setattr("lightning_fabric.connector._IS_INTERACTIVE", True)
     data = write_coco(tmp_path / "data", train=range(4))
     os.truncate(data / "train/2.png", 100)
     with pytest.raises(InputError, match=r"^cannot read the image .*2\.png"):

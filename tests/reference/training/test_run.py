@@ -1,17 +1,24 @@
 import csv
-import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torchvision.ops import box_iou
 
-from rsdet_reference import Detector, InputError, evaluate, read_dataset, train
-from rsdet_reference.training import run
+from rsdet_reference import Detector, InputError, build_model, evaluate, read_dataset, train
+from rsdet_reference.evaluation import threshold
+from rsdet_reference.models.detr.config import RECIPES
+from rsdet_reference.models.starting_weights import start_model
+from rsdet_reference.training import loop, run
+from rsdet_reference.training.optimizer import parameter_groups
+from rsdet_reference.training.settings import Settings
 from tests.helpers import assert_same_state
 from tests.reference.datasets import TINY, write_coco
 
@@ -97,9 +104,9 @@ def test_an_earlier_run_is_replaced_only_on_request(coco, tmp_path, monkeypatch)
     with pytest.raises(InputError, match="--init"):
         train(coco, first.parent, **TINY | {"init": "typo"}, overwrite=True)
     assert first.read_bytes() == before
-    assert (
-        train(coco, first.parent, **TINY, epochs=1, seed=1, overwrite=True).read_bytes() != before
-    )
+    (export := first.with_suffix(".onnx")).write_text("of the earlier weights")
+    train(coco, first.parent, **TINY, epochs=1, seed=1, overwrite=True)
+    assert (first.read_bytes() != before, export.exists()) == (True, False)
 
 
 def test_a_run_is_kept_until_its_replacement_has_an_epoch(coco, tmp_path, monkeypatch):
@@ -158,25 +165,73 @@ def test_spawned_workers_give_the_same_weights(weights, coco, tmp_path):
     assert_same_state(load_file(tmp_path / "run/model.safetensors"), load_file(weights))
 
 
-def test_files_of_format_version_1_open_and_resume(coco, tmp_path):
-    """Version 1 is version 2 without these fields, and had no Muon or frozen layers."""
-    weights = train(coco, tmp_path, **TINY, recipe="paper", epochs=2, stop_after=1)
-    expected = Detector.load(weights).predict(coco / "train/0.png", 0)
-    saved = torch.load(tmp_path / "checkpoint.pt") | {"format_version": 1}
-    for holder, fields in [
-        (saved, "total_steps"),
-        (saved["card"], "bands tiling split"),
-        (saved["card"]["config"], "in_channels overlap_hint"),
-        (saved["settings"], "format tile bands"),
-        (saved["settings"]["recipe"], "minutes muon_ratio freeze_early"),
-    ]:
-        for field in fields.split():
-            del holder[field]
-    torch.save(saved, tmp_path / "checkpoint.pt")
-    card = json.dumps(saved["card"] | {"format_version": 1})
-    save_file(load_file(weights), old := tmp_path / "old.safetensors", {"rsdet": card})
+def test_a_second_run_never_shares_a_folder(coco, tmp_path, monkeypatch):
+    step = run.Trainer.step
 
-    torch.testing.assert_close(Detector.load(old).predict(coco / "train/0.png", 0), expected)
+    def meanwhile(trainer, *batch):
+        monkeypatch.setattr(run.Trainer, "step", step)
+        for options in ({}, {"overwrite": True}, {"resume": True}):
+            with pytest.raises(InputError, match="another rsdet command"):
+                train(coco, tmp_path, **TINY, epochs=1, **options)
+        return step(trainer, *batch)
+
+    monkeypatch.setattr(run.Trainer, "step", meanwhile)
+    assert train(coco, tmp_path, **TINY, epochs=1).exists()
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="it stands in for a full disk")
+@pytest.mark.parametrize("name", ["checkpoint.pt", "model.safetensors"])
+def test_a_full_disk_is_named_and_costs_no_earlier_run(weights, coco, tmp_path, name):
+    out = shutil.copytree(weights.parent, tmp_path / "run")
+    (out / "model.onnx").write_text("an export")
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    (out / f".{name}.partial").symlink_to("/dev/full")
+    with pytest.raises(OSError, match=rf"(space|full).*run.{name}"):
+        train(coco, out, **TINY, epochs=1, seed=1, overwrite=True)
+    assert {path: path.read_bytes() for path in out.iterdir()} == before
+
+
+def test_a_table_that_a_spreadsheet_holds_open_does_not_end_a_run(coco, tmp_path, monkeypatch):
+    def locked(partial, path):
+        if path.name == "metrics.csv":
+            raise PermissionError(13, "Access is denied", str(partial))
+        return replace(partial, path)
+
+    replace = Path.replace
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", locked)
+        train(coco, tmp_path, **TINY, epochs=2)
     train(coco, tmp_path, resume=True)
     assert len(metrics(tmp_path)) == 2
-    train(coco, tmp_path / "next", **TINY | {"init": old}, epochs=1)
+
+
+@pytest.mark.parametrize(("holdout", "split"), [(True, "val"), (False, "train")])
+def test_the_threshold_is_chosen_without_the_test(coco, tmp_path, monkeypatch, holdout, split):
+    def choose(samples, *_):
+        assert {sample.split for sample in samples} == {split}
+        return next(chosen)
+
+    chosen, scores = iter([0.7, 0.6]), iter([0.9, 0.1])
+    monkeypatch.setattr(loop, "best_threshold", choose)
+    monkeypatch.setattr(threshold, "best_threshold", choose)
+    monkeypatch.setattr(
+        loop, "coco_metrics", lambda *_: Mock(summary={"AP": next(scores), "AP50": 0})
+    )
+    weights = train(coco, tmp_path, **TINY, epochs=2, holdout=holdout)
+    assert Detector.load(weights).threshold == (0.7 if holdout else 0.6)  # the saved epoch's
+
+
+def test_a_named_backbone_is_never_replaced_in_silence():
+    options = {"model": "orsso-detr-small", "backbone": "resnet10t"}
+    assert Settings.from_options(options).init == "resnet10t"
+    with pytest.raises(InputError, match=r"resnet10t was asked for.*holds resnet18"):
+        start_model("orsso-detr-small", "resnet18.a1_in1k", ["a"], backbone="resnet10t")
+
+
+@pytest.mark.parametrize("classes", [3, 80])
+def test_muon_has_the_same_layers_for_any_number_of_classes(classes):
+    model, recipe = build_model("orsso-detr-nano", classes), RECIPES["default"]
+    muon = set(parameter_groups(model, recipe)[-1]["params"])
+    names = {name for name, parameter in model.named_parameters() if parameter in muon}
+    assert "decoder.layers.0.feedforward.layers.0.weight" in names
+    assert not [name for name in names if "class_head" in name or "noisy_labels" in name]

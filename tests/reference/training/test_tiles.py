@@ -6,18 +6,20 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from rasterio.transform import Affine
 
 from rsdet_reference import Detector, evaluate, read_dataset, train
 from rsdet_reference.data.loader import Batches
 from rsdet_reference.data.sources import Sources
-from rsdet_reference.data.tiling import choose_tile
+from rsdet_reference.data.tiling import fit_scale, tile_of
 from rsdet_reference.imagery import RGB
+from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.models.detr.config import RECIPES
 from tests.reference.datasets import TINY, write_labelled, write_text
-from tests.reference.rasters import write_raster
+from tests.reference.rasters import UTM, write_raster
 
 
-def write_scene(path, side=1100, step=90):
+def write_scene(path, side=1100, step=90, zoom=1):
     pixels, objects = np.full((3, side, side), 30, np.uint8), ""
     for x, y in np.mgrid[20 : side - 60 : step, 20 : side - 60 : step].reshape(2, -1).T:
         x, y = x + y % 23, y + x % 29
@@ -26,7 +28,8 @@ def write_scene(path, side=1100, step=90):
         objects += f"<object><name>a</name><bndbox>{box}</bndbox></object>"
     write_text(path.with_suffix(".xml"), f"<annotation>{objects}</annotation>")
     if path.suffix == ".tif":
-        return write_raster(path, pixels)
+        grid = UTM["transform"] @ Affine.scale(1 / zoom)
+        return write_raster(path, pixels.repeat(zoom, 1).repeat(zoom, 2), transform=grid)
     Image.fromarray(pixels.transpose(1, 2, 0)).save(path)
     return path
 
@@ -35,7 +38,7 @@ def write_scene(path, side=1100, step=90):
 def test_tiles_keep_objects_at_their_size_and_under_their_boxes(tmp_path, name):
     samples = read_dataset(write_scene(tmp_path / name)).samples
     recipe, sides = replace(RECIPES["default"], size=128, batch=4), []
-    for images, objects in Batches(samples, recipe, 0, tile=128).of_epoch(0):
+    for images, objects in Batches(samples, recipe, 0, scale=Scale(128)).of_epoch(0):
         for image, (boxes, _) in zip(images, objects, strict=True):
             for x1, y1, x2, y2 in boxes.round().int().tolist():
                 assert (image[0, y1:y2, x1:x2] > 128).float().mean() > 0.6
@@ -45,24 +48,32 @@ def test_tiles_keep_objects_at_their_size_and_under_their_boxes(tmp_path, name):
 
 
 def test_a_model_learns_from_tiles_and_is_scored_on_whole_scenes(tmp_path):
-    write_scene(tmp_path / "train/a.tif")
-    write_scene(tmp_path / "test/b.tif", side=300, step=70)
-    weights = train(tmp_path, tmp_path / "run", **TINY, epochs=1, lr=3e-3, overlap_hint=True)
-    assert Detector.load(weights).tile_for(300, 300) == 64
-    assert evaluate(weights, tmp_path).report()["AP50"] > 0.8
+    write_scene(tmp_path / "train/a.tif", step=60)
+    scene = write_scene(tmp_path / "test/b.tif", side=300, step=70)
+    options = TINY | {"epochs": 2, "lr": 2e-3, "overlap_hint": True}
+    detector = Detector.load(train(tmp_path, tmp_path / "run", **options))
+    assert detector.card.scale.tile == 64
+    report = evaluate(detector, tmp_path).report()
+    assert report["AP50"] > 0.8
+    assert report["threshold"] == detector.card.threshold != 0.3
+    for path in (scene, write_scene(tmp_path / "finer.tif", side=300, step=70, zoom=4)):
+        assert len(detector.predict(path).boxes) == pytest.approx(16, abs=3)
 
 
 def test_datasets_that_were_cut_to_size_are_not_tiled(real_data):
-    nwpu = read_dataset(real_data / "nwpu-vhr-10")
-    assert [choose_tile(nwpu, size) for size in (64, 320, 640)] == [0, 0, 0]
-    assert choose_tile(read_dataset(real_data / "rsod-sample"), 640) == 0
-    assert choose_tile(read_dataset(real_data / "dota"), 640) == 640
+    def tiled(name, size):
+        data = read_dataset(real_data / name)
+        scale = fit_scale(data, size, None, lambda *_: (size, size))
+        return {tile_of(sample, scale) for sample in data.split("train")}
+
+    assert [tiled("nwpu-vhr-10", size) for size in (64, 320, 640)] == [{None}] * 3
+    assert (tiled("rsod-sample", 640), tiled("dota", 640)) == ({None}, {(640, 640)})
 
 
 def test_ignored_regions_are_not_taught_as_background(tmp_path):
     (file,) = write_labelled(tmp_path, "visdrone", "images", "annotations", [0])
     file.write_text("4,4,10,16,1,4,0,0\n0,0,40,30,0,0,0,0")
-    sources = Sources(read_dataset(tmp_path).samples, RGB, tile=0, memory=0)
+    sources = Sources(read_dataset(tmp_path).samples, RGB, None, memory=0)
     image, objects = sources.load(0)
     assert objects.boxes.tolist() == [[4, 4, 14, 20]]
     assert torch.equal(image[0, 10, [8, 20, 50]], torch.tensor([255, 114, 20]).byte())

@@ -10,11 +10,12 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from rsdet_reference.data.dataset import Split
-from rsdet_reference.data.labels import Annotation, Entry, Labels, enclosing
-from rsdet_reference.data.parsing import MOST_JSON_BYTES, read_json
-from rsdet_reference.data.tree import Tree, by_key, key, split_named
+from rsdet_reference.data.labels import Annotation, Entry, Labels, enclosing, turned
+from rsdet_reference.data.split_names import split_named
+from rsdet_reference.data.tree import Tree, by_key, key
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import list_images
+from rsdet_reference.parsing import MOST_JSON_BYTES, read_json
 from rsdet_reference.text import folded
 
 # These lie beside COCO's own box files, and list the same images again.
@@ -53,10 +54,11 @@ def read(path: Path, tree: Tree) -> Labels:
     listed_in: dict[Path, Path] = {}
     for file, document in documents.items():
         split = split_named(file.stem) or tree.split_of(file.parent)
+        labels.split_is_stated |= bool(split)
         finder = _Finder(file, split)
         for entry in _read_images(file, document, index):
             if not (image := finder.find(str(entry.image))):
-                labels.note("Left out images that were not found", str(entry.image))
+                labels.note_missing("Left out images that were not found", str(entry.image), split)
             elif image in listed_in:
                 raise InputError(
                     f"{image} is listed in {listed_in[image]} and again in {file}; "
@@ -134,16 +136,23 @@ def _annotation(entry: dict[str, Any], labels: dict[int, int]) -> Annotation:
         and polygons
     ):
         x1, y1, x2, y2 = enclosing([float(value) for polygon in polygons for value in polygon])
-        box = [x1, y1, x2 - x1, y2 - y1]
+        box, degrees = [x1, y1, x2 - x1, y2 - y1], 0.0
     else:
+        attributes = entry.get("attributes")  # where CVAT keeps an angle, beside the unturned box
+        degrees = float(attributes.get("rotation") or 0) if isinstance(attributes, dict) else 0
         box = [float(value) for value in entry["bbox"]]
-    if len(box) != 4 or not all(map(math.isfinite, box)) or min(box[2:]) < 0:
+    if len(box) != 4 or not math.isfinite(sum(box) + degrees) or min(box[2:]) < 0:
         raise ValueError(f"bbox must be [x, y, width, height], found {box}")
     if (category := int(entry["category_id"])) not in labels:
         raise ValueError(f"no category has the id {category}")
     x, y, width, height = box
-    ignore = int(entry.get("iscrowd") or 0) or int(entry.get("ignore") or 0)
-    return Annotation((x, y, x + width, y + height), labels[category], bool(ignore))
+    hull = turned((x, y, x + width, y + height), math.radians(degrees))
+    if int(entry.get("iscrowd") or 0):
+        return Annotation(hull, labels[category], "crowd")
+    # Converters from VOC write its `difficult` as `ignore`.
+    return Annotation(
+        hull, labels[category], "difficult" if int(entry.get("ignore") or 0) else None
+    )
 
 
 def _subfolders(folder: Path) -> list[Path]:

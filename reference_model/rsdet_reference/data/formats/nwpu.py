@@ -5,9 +5,9 @@ from pathlib import Path
 
 from rsdet_reference.data.dataset import Split
 from rsdet_reference.data.labels import Annotation, Entry, Labels
-from rsdet_reference.data.parsing import read_rows
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import list_images
+from rsdet_reference.parsing import read_rows
 
 CLASS_NAMES = (
     "airplane",
@@ -37,6 +37,7 @@ def read(path: Path, *, holdout: bool, negatives: bool) -> Labels:
     if not (root := find_root(path)):
         raise InputError(f"{path} lacks NWPU VHR-10's folders '{_POSITIVES}' and '{_LABELS}'")
     folders, labels = _folders(root), Labels(root, dict(enumerate(CLASS_NAMES, start=1)))
+    labels.split_is_stated, labels.held_out = True, holdout
     label_files = {
         path.stem: path
         for path in sorted(folders[_LABELS].iterdir())
@@ -49,7 +50,8 @@ def read(path: Path, *, holdout: bool, negatives: bool) -> Labels:
         else:
             labels.note("Left out images without a label file", image.name)
     for file in label_files.values():
-        labels.note("Left out label files without an image", file.name)
+        split = _split_of(file, holdout) if file.stem.isdecimal() else None
+        labels.note_missing("Left out label files without an image", file.name, split)
     if negatives:
         if _NEGATIVES not in folders:
             raise InputError(f"{root} has no folder '{_NEGATIVES}', which --negatives needs")

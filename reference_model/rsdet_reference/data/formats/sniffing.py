@@ -1,6 +1,7 @@
 """Guessing from their first bytes which folders hold label files of a format."""
 
 import re
+from itertools import islice
 from pathlib import Path
 
 from rsdet_reference.data.tree import Folders
@@ -15,12 +16,13 @@ def starts_like(path: Path, pattern: bytes) -> bool:
 
 
 def folders_like(folders: Folders, pattern: bytes) -> Folders:
-    """The folders in which one of the first files matches the pattern."""
-    return {
-        folder: names
-        for folder, names in folders.items()
-        if any(starts_like(folder / name, pattern) for name in names[:_FILES_TRIED])
-    }
+    """The folders in which one of the first files that aren't empty matches the pattern."""
+
+    def matches(folder: Path) -> bool:
+        filled = (folder / name for name in folders[folder] if (folder / name).stat().st_size)
+        return any(starts_like(file, pattern) for file in islice(filled, _FILES_TRIED))
+
+    return {folder: names for folder, names in folders.items() if matches(folder)}
 
 
 def folders_named(folders: Folders, start: str) -> Folders:

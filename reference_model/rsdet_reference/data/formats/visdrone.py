@@ -4,8 +4,8 @@ from pathlib import Path
 
 from rsdet_reference.data.formats.sniffing import folders_like
 from rsdet_reference.data.labels import Annotation, Entry, Labels
-from rsdet_reference.data.parsing import numbers, read_rows
 from rsdet_reference.data.tree import Folders, Tree
+from rsdet_reference.parsing import numbers, read_rows
 
 _CLASSES = "pedestrian people bicycle car van truck tricycle awning-tricycle bus motor"
 _IGNORED_REGION, _OTHERS = 0, 11
@@ -31,5 +31,5 @@ def _annotation(line: str) -> Annotation:
         raise ValueError("the category must be from 0 to 11, and no size negative")
     box = left, top, left + width, top + height
     if category in (_IGNORED_REGION, _OTHERS):
-        return Annotation(box, None, ignore=True)
-    return Annotation(box, int(category) - 1, ignore=score == 0)
+        return Annotation(box, None, "crowd")
+    return Annotation(box, int(category) - 1, None if score else "crowd")

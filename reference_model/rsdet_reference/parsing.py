@@ -1,4 +1,4 @@
-"""Reading label files within stated limits, with errors that name the file and the line."""
+"""Reading text, JSON, YAML and XML within limits, with errors that name the file and line."""
 
 import json
 import math
@@ -6,21 +6,22 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
-from xml.etree.ElementTree import Element, TreeBuilder
-from xml.parsers import expat
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import yaml
+from lxml import etree
 
 from rsdet_reference.errors import InputError
 
 MOST_JSON_BYTES = 1024 * 2**20  # COCO's own training labels have 450 MiB
 MOST_BYTES = 64 * 2**20  # for one image's labels, or a list of images
 MOST_YAML_BYTES = 2**20
-MOST_LEVELS = 100
+MOST_LEVELS = 100  # in JSON and YAML; libxml2 has its own limit of 256
 
+Element: TypeAlias = etree._Element
 Row = TypeVar("Row")
+_XML = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
@@ -87,35 +88,15 @@ def read_yaml(path: Path) -> Any:
 
 
 def read_xml(path: Path) -> Element:
-    """Tags are in lower case, and each element's only attribute is its `line`."""
-    parser, tree, depth = expat.ParserCreate(), TreeBuilder(), 0
-
-    def start(tag: str, _: object) -> None:
-        nonlocal depth
-        if (depth := depth + 1) > MOST_LEVELS:
-            _check_depth(path, depth)
-        tree.start(tag.lower(), {"line": str(parser.CurrentLineNumber)})
-
-    def end(tag: str) -> None:
-        nonlocal depth
-        depth -= 1
-        tree.end(tag)
-
-    def refuse_entity(*_: object) -> None:
-        raise InputError(f"{path} declares an XML entity, which no label file needs")
-
-    parser.StartElementHandler, parser.EndElementHandler = start, end
-    parser.CharacterDataHandler, parser.EntityDeclHandler = tree.data, refuse_entity
-    parser.buffer_text = True
     # XML forbids blanks before its declaration. Behind it they keep the lines' numbers.
     content = re.sub(rb"\A(\s+)(<\?xml.*?\?>)", rb"\2\1", read_bytes(path), count=1)
     try:
-        parser.Parse(content, True)
-    except InputError:
-        raise
-    except (expat.ExpatError, LookupError, ValueError) as error:
-        raise InputError(f"{path} is not valid XML in UTF-8: {error}") from error
-    return tree.close()
+        root = etree.fromstring(content, _XML)
+    except etree.XMLSyntaxError as error:
+        raise InputError(f"{path} is not valid XML: {error.msg}") from error
+    if (types := root.getroottree().docinfo.internalDTD) and types.entities():
+        raise InputError(f"{path} declares an XML entity, which no label file needs")
+    return root
 
 
 def _decoded(path: Path, content: bytes) -> str:

@@ -1,0 +1,91 @@
+"""Fitting a label file's boxes to its image, and refusing those in another unit."""
+
+from collections.abc import Sequence
+
+from rsdet_reference.config import LabelSize
+from rsdet_reference.data.labels import Annotation, Entry, Labels
+from rsdet_reference.errors import InputError
+from rsdet_reference.imagery import Shape
+
+REPEATED = "Left out boxes that repeat another"
+_ROUNDING = 0.1  # pixels
+
+
+def fitted(
+    labels: Labels, entry: Entry, shape: Shape, label_size: LabelSize | None
+) -> list[Annotation]:
+    """An entry's annotations in the image's pixels and inside it, each once."""
+    height, width = shape
+    if not height:  # the image can't be opened
+        return [] if labels.in_shares else list(entry.annotations)
+    annotations = entry.annotations
+    frame = (1, 1) if labels.in_shares else _frame(labels, entry, shape, label_size)
+    if frame != shape:
+        across, down = width / frame[1], height / frame[0]
+        annotations = [
+            a._replace(box=(a.box[0] * across, a.box[1] * down, a.box[2] * across, a.box[3] * down))
+            for a in annotations
+        ]
+    kept = []
+    for annotation in annotations:
+        x1, y1, x2, y2 = annotation.box
+        if 0 <= x1 < x2 <= width and 0 <= y1 < y2 <= height:
+            kept.append(annotation)
+            continue
+        box = max(x1, 0), max(y1, 0), min(x2, width), min(y2, height)
+        if box[0] >= box[2] or box[1] >= box[3]:
+            labels.note("Left out boxes without an area inside the image", entry.image)
+            continue
+        if max(-x1, -y1, x2 - width, y2 - height) > _ROUNDING:
+            labels.note("Clipped boxes to the image", entry.image)
+        kept.append(annotation._replace(box=box))
+    _refuse_other_units(entry, annotations, kept, shape)
+    once = list(dict.fromkeys(kept))
+    for _ in range(len(kept) - len(once)):
+        labels.note(REPEATED, entry.image)
+    return once
+
+
+def _frame(
+    labels: Labels, entry: Entry, shape: Shape, label_size: LabelSize | None
+) -> tuple[float, float]:
+    """The height and width of the image on which the boxes were drawn."""
+    stated = entry.stated_shape
+    if not (stated and entry.annotations) or stated == shape or not min(stated) > 0:
+        return shape
+    if max(abs(a - b) for a, b in zip(stated, shape, strict=True)) <= 1:
+        return shape
+    right, bottom = (max(a.box[side] for a in entry.annotations) for side in (2, 3))
+    fits_stated, fits_real = (right <= w + 1 and bottom <= h + 1 for h, w in (stated, shape))
+    in_proportion = abs(stated[0] * shape[1] / (stated[1] * shape[0]) - 1) < 0.01
+    if label_size == "stated" or (not label_size and fits_stated > fits_real and in_proportion):
+        labels.note("Scaled boxes from the size that the labels state", entry.image)
+        return stated
+    if label_size == "real" or fits_real > fits_stated:
+        labels.note("Used the real size where the labels state another", entry.image)
+        return shape
+    raise InputError(
+        f"{entry.image} is {shape[1]} × {shape[0]} px, but its labels state {stated[1]:g} × "
+        f"{stated[0]:g}. If it was resized after labelling, pass --label-size stated; if the boxes "
+        "are right as they stand, pass --label-size real. rsdet check draws either"
+    )
+
+
+def _refuse_other_units(
+    entry: Entry, annotations: Sequence[Annotation], kept: Sequence[Annotation], shape: Shape
+) -> None:
+    if kept and all(a.box[2] <= 1.01 and a.box[3] <= 1.01 for a in kept) and min(shape) > 1:
+        cause = "lie within its first pixel, as shares of the image would"
+    elif len(kept) < len(annotations) and len(kept) < sum(_has_area(a) for a in annotations) / 2:
+        cause = "lie outside it, as map coordinates or those of a larger image would"
+    else:
+        return
+    raise InputError(
+        f"the boxes of {entry.image} ({shape[1]} × {shape[0]} px) {cause}; "
+        "give them in this image's pixels, or remove them"
+    )
+
+
+def _has_area(annotation: Annotation) -> bool:
+    x1, y1, x2, y2 = annotation.box
+    return x1 != x2 and y1 != y2

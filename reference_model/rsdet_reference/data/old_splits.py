@@ -1,0 +1,41 @@
+"""The splits of runs from format versions 1 and 2, which were made by other rules."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from rsdet_reference.data.dataset import SPLITS, Dataset, Sample, Split
+from rsdet_reference.data.identity import file_key
+
+
+def as_version_1(data: Dataset, holdout: bool) -> Dataset:
+    """It read NWPU and COCO, made no test split, and held out every tenth image of COCO."""
+    if data.format != "coco":
+        return data
+    samples = [
+        replace(s, left_out=False, split=s.split if data.own_split else "train")
+        for s in data.samples
+    ]
+    data = replace(data, samples=samples)
+    if data.held_out:
+        data = data.with_splits(dict.fromkeys(data.split("val"), "train"))
+    if holdout and not data.split("val"):
+        by_path = sorted(data.split("train"), key=lambda sample: sample.path)
+        data = replace(data.with_splits(dict.fromkeys(by_path[1::10], "val")), held_out=True)
+    return data
+
+
+def by_names(data: Dataset, names: Mapping[str, Sequence[str]]) -> Dataset:
+    """As a run's split.json lists the images, also in that order."""
+    by_name = {data.name_of(sample): sample for sample in data.samples}
+    listed = ((by_name.get(name), split) for split in SPLITS for name in names.get(split, ()))
+    return _with_only(data, [(sample, split) for sample, split in listed if sample])
+
+
+def by_file_keys(data: Dataset, keys: Mapping[str, Sequence[str]]) -> Dataset:
+    """As version 2 weights list the images. Different files may share a key."""
+    known = {key: split for split in reversed(SPLITS) for key in keys[split]}
+    return _with_only(data, [(s, known.get(file_key(s.path), "train")) for s in data.samples])
+
+
+def _with_only(data: Dataset, splits: list[tuple[Sample, Split]]) -> Dataset:
+    return replace(data, samples=[replace(s, split=split, left_out=False) for s, split in splits])

@@ -1,0 +1,79 @@
+"""The results of `predict` as they come, so that no interruption loses any."""
+
+import json
+from collections import UserDict, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rsdet_reference.boxes import Detections
+from rsdet_reference.files import appending, replacing
+from rsdet_reference.imagery import Window
+from rsdet_reference.inference.outputs import Record
+
+FORMAT_VERSION = 1
+
+
+class Journal:
+    """A line of JSON for the run, and one for each image and tile that is done.
+
+    Images go by their stamp, which changes with the file.
+    """
+
+    def __init__(self, path: Path, run: str) -> None:
+        self.path, self.run = path, run
+        self.images: dict[str, Record] = {}
+        self._tiles: dict[str, list[Record]] = defaultdict(list)
+
+    @classmethod
+    def read(cls, path: Path) -> "Journal":
+        journal = cls(path, "")
+        for line in _lines(path):
+            if "run" in line:
+                journal.run = line["run"]
+            elif "window" in line:
+                journal._tiles[line["stamp"]].append(line)
+            else:
+                journal.images[line["stamp"]] = line
+                journal._tiles.pop(line["stamp"], None)
+        return journal
+
+    def start(self) -> None:
+        """Write it anew, without any line that was cut short."""
+        tiles = (line for lines in self._tiles.values() for line in lines)
+        lines = [{"format_version": FORMAT_VERSION, "run": self.run}, *self.images.values(), *tiles]
+        with replacing(self.path) as partial:
+            partial.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+
+    def add(self, line: Record) -> None:
+        with appending(self.path) as file:
+            file.write(f"{json.dumps(line)}\n")
+
+    def tiles_of(self, stamp: str) -> "_Tiles":
+        return _Tiles(self, stamp, self._tiles.pop(stamp, []))
+
+
+class _Tiles(UserDict[Window, Detections]):
+    def __init__(self, journal: Journal, stamp: str, lines: list[Record]) -> None:
+        super().__init__()
+        self._journal, self._stamp = journal, stamp
+        for line in lines:
+            boxes, scores, labels = (torch.tensor(line[part]) for part in Detections._fields)
+            self.data[Window(*line["window"])] = Detections(
+                boxes.view(-1, 4), scores, labels.long()
+            )
+
+    def __setitem__(self, window: Window, found: Detections) -> None:
+        self.data[window] = found
+        parts = {name: part.tolist() for name, part in found._asdict().items()}
+        self._journal.add({"stamp": self._stamp, "window": window, **parts})
+
+
+def _lines(path: Path) -> Iterator[Any]:
+    with path.open("rb") as file:
+        for line in file:
+            with suppress(ValueError):  # the line that was being written
+                yield json.loads(line)

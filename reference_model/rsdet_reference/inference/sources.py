@@ -1,0 +1,105 @@
+"""The images that `predict` is asked for, and the names of their pictures."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from rsdet_reference.console import say
+from rsdet_reference.data import Dataset, read_dataset
+from rsdet_reference.data.tree import Tree
+from rsdet_reference.errors import InputError
+from rsdet_reference.files import is_our_picture
+from rsdet_reference.models.weights import ModelCard
+from rsdet_reference.text import folded
+
+_SUFFIX = "_boxes"
+_LONGEST_STEM = 200  # bytes; file systems take 255, and a partial file's name adds to it
+
+
+class Source(NamedTuple):
+    image: Path
+    id: int | str | None  # for COCO results
+    picture: Path  # within the folder of the results
+
+
+def read_sources(
+    paths: Sequence[Path], card: ModelCard, out: Path | None
+) -> tuple[list[Source], ModelCard]:
+    """Each image once, and a card with the class ids that fit them."""
+    if missing := [path for path in paths if not path.exists()]:
+        raise InputError(f"{missing[0]} does not exist; give an image or a folder of images")
+    if not any(path.suffix.lower() == ".json" and path.is_file() for path in paths):
+        folders = _images_with_their_folders(paths)
+        numbers = {int(image.stem): image for image in folders if image.stem.isdecimal()}
+        ids = list(numbers) if len(numbers) == len(folders) else range(1, len(folders) + 1)
+        return list(map(Source, folders, ids, _picture_names(folders, out))), card
+    if len(paths) > 1:
+        raise InputError("a COCO JSON file gives the images' ids, so it must be the only source")
+    data = read_dataset(paths[0], splits="none", label_size="real")
+    for note in data.notes:
+        say(note)
+    pictures = _picture_names({sample.path: Path() for sample in data.samples}, out)
+    sources = [Source(s.path, s.id, p) for s, p in zip(data.samples, pictures, strict=True)]
+    return sources, _with_ids_of(data, card)
+
+
+def _images_with_their_folders(paths: Sequence[Path]) -> dict[Path, Path]:
+    """For each image the folder of its picture, which mirrors the source's tree."""
+    if not paths:
+        raise InputError("give an image or a folder of images")
+    found: dict[Path, tuple[Path, Path]] = {}
+    for path in paths:
+        if not path.is_dir():
+            found.setdefault(path.parent.resolve() / path.name, (path, Path()))
+            continue
+        top = Path(path.resolve().name if len(paths) > 1 else "")
+        if not (images := _users_images(path)):
+            raise InputError(f"{path} holds no images; give the folder that they lie in")
+        for image in images:
+            place = image, top / image.parent.relative_to(path)
+            found.setdefault(image.parent.resolve() / image.name, place)
+    return dict(found.values())
+
+
+def _users_images(root: Path) -> list[Path]:
+    tree, listed = Tree(root), set()
+    # Pictures from before they had a mark are known by the report beside them.
+    for report in (file for file in tree.paths(".json") if file.name == "predictions.json"):
+        with suppress(KeyError, TypeError, ValueError):
+            images = json.loads(report.read_bytes())["images"]
+            listed |= {report.parent / image["picture"] for image in images}
+    return [
+        image for image in tree.paths("image") if not (image in listed or is_our_picture(image))
+    ]
+
+
+def _picture_names(folders: dict[Path, Path], out: Path | None) -> list[Path]:
+    """Never an image's own name, and different for each, also without the file type."""
+
+    def name(path: Path) -> str:
+        return str(path).casefold()
+
+    root = out.resolve() if out else Path()
+    taken, names = {name(image.parent.resolve() / image.stem) for image in folders}, []
+    for image, folder in folders.items():
+        stem = os.fsencode(image.stem)[:_LONGEST_STEM].decode(errors="ignore") + _SUFFIX
+        stems = (f"{stem}{number if number > 1 else ''}" for number in count(1))
+        free = next(stem for stem in stems if name(root / folder / stem) not in taken)
+        taken.add(name(root / folder / free))
+        names.append(folder / (free + (".png" if image.suffix.lower() == ".png" else ".jpg")))
+    return names
+
+
+def _with_ids_of(data: Dataset, card: ModelCard) -> ModelCard:
+    """By the classes' names. Those that the dataset lacks get ids beyond its own."""
+    names, theirs = (list(map(folded, side.class_names)) for side in (card, data))
+    if names == theirs:  # in which a name may repeat
+        return replace(card, class_ids=data.class_ids)
+    ids = dict(zip(theirs, data.class_ids, strict=True))
+    spare = count(max(data.class_ids, default=0) + 1)
+    return replace(card, class_ids=[ids[name] if name in ids else next(spare) for name in names])

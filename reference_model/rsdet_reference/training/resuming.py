@@ -1,0 +1,84 @@
+"""Going on from a checkpoint of any format version."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from rsdet_reference.data import Dataset
+from rsdet_reference.data.fitting import REPEATED
+from rsdet_reference.data.identity import file_key
+from rsdet_reference.data.memory import for_training
+from rsdet_reference.data.old_splits import as_version_1, by_file_keys, by_names
+from rsdet_reference.errors import InputError
+from rsdet_reference.training.optimizer import parameter_groups
+from rsdet_reference.training.run_folder import RunFolder
+from rsdet_reference.training.settings import PathLike, Settings, fingerprint
+from rsdet_reference.training.trainer import Trainer
+
+Checkpoint = dict[str, Any]
+
+
+def resumed_dataset(
+    path: PathLike, settings: Settings, saved: Checkpoint, folder: RunFolder
+) -> Dataset:
+    """The dataset with the run's own split, provided that its training labels are the same."""
+    for data in _possible_splits(path, settings, saved, folder):
+        if saved["data"] == fingerprint(data) or _differs_by_repeats(data, saved):
+            return data
+    raise InputError(
+        f"{path} has other images or labels than this run was trained on; "
+        "give the same dataset, or start a new run with this one's weights as --init"
+    )
+
+
+def _possible_splits(
+    path: PathLike, settings: Settings, saved: Checkpoint, folder: RunFolder
+) -> Iterator[Dataset]:
+    memory = saved["card"].get("split")
+    if not memory:
+        yield as_version_1(settings.read(path, label_size="real"), settings.holdout)
+    elif "inherited" in memory:
+        yield for_training(settings.read(path), memory)
+    else:  # version 2
+        data = settings.read(path, splits="none", label_size="real")
+        if folder.split.exists():
+            yield by_names(data, json.loads(folder.split.read_bytes()))
+        yield by_file_keys(data, memory)
+
+
+def _differs_by_repeats(data: Dataset, saved: Checkpoint) -> bool:
+    """Version 2 kept repeated rows, so only the images and classes can be compared."""
+    keys = saved["card"].get("split", {}).get("train")
+    return (
+        any(problem.what == REPEATED for problem in data.problems)
+        and data.class_names == saved["card"]["class_names"]
+        and keys == [file_key(sample.path) for sample in data.split("train")]
+    )
+
+
+def restore(trainer: Trainer, saved: Checkpoint) -> None:
+    state = saved["trainer"]
+    if saved["format_version"] < 3:
+        state = state | {"optimizer": _regrouped(state["optimizer"], trainer)}
+    trainer.load_state_dict(state)
+
+
+def _regrouped(saved: dict[str, Any], trainer: Trainer) -> dict[str, Any]:
+    """Before version 3, Muon also had wide class layers. These start anew in AdamW."""
+
+    def parameters(**options: Any) -> list[list[Any]]:
+        return [g["params"] for g in parameter_groups(trainer.model, trainer.recipe, **options)]
+
+    old, new = parameters(class_layers=()), parameters()
+    numbers = {p: n for n, p in enumerate(p for group in new for p in group)}
+    moved = set(old[-1]) - set(new[-1])
+    states = {
+        numbers[p]: saved["state"][n]
+        for n, p in enumerate(p for group in old for p in group)
+        if n in saved["state"] and p not in moved
+    }
+    pairs = zip(saved["param_groups"], new, strict=True)
+    return {
+        "state": states,
+        "param_groups": [g | {"params": [*map(numbers.get, own)]} for g, own in pairs],
+    }

@@ -1,0 +1,137 @@
+"""`predict` takes whole trees, replaces nothing unasked, and loses nothing when it is stopped."""
+
+import csv
+import json
+import os
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+from rsdet_reference import InputError, predict_files
+from rsdet_reference.files import claimed
+from rsdet_reference.imagery.scale import Scale
+from tests.reference.datasets import patch_of, write_image, write_text
+from tests.reference.inference.test_counts import field
+from tests.reference.rasters import write_raster
+from tests.reference.stand_ins import BlobFinder, blob_detector
+
+
+class Interrupted(BlobFinder):
+    def __init__(self, after, then=lambda: None):
+        super().__init__()
+        self.after, self.then = after, then
+
+    def propose(self, images):
+        if self.inputs == self.after:
+            self.then()
+            raise KeyboardInterrupt
+        return super().propose(images)
+
+
+@pytest.fixture
+def images(tmp_path):
+    for number, name in enumerate(["0.png", "1.jpg", "a/0.png", "a/b/0.png", "c/0.jpg"]):
+        write_image(tmp_path / "images" / name, patch_of(number))
+    return tmp_path / "images"
+
+
+def rows(out):
+    with (out / "predictions.csv").open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_whole_trees_and_several_sources_give_each_image_once(images, tmp_path):
+    write_image(other := tmp_path / "other/0.png", patch_of(9))
+    result = predict_files(blob_detector(), [images, other, images / "a"], tmp_path / "out")
+    pictures = [image["picture"] for image in result.report["images"]]
+    assert len(set(pictures)) == len(rows(result.out)) == 6
+    assert "images/a/b/0_boxes.png" in pictures
+    assert all((result.out / picture).exists() for picture in pictures)
+    assert len({image["image_id"] for image in result.report["images"]}) == 6
+
+
+def test_its_own_pictures_are_never_input_but_a_users_namesake_is(images, tmp_path):
+    write_image(images / "1_boxes.jpg", patch_of(7))
+    mine = (images / "1_boxes.jpg").read_bytes()
+    for out in (images, images / "results", images):
+        report = predict_files(blob_detector(), images, out, overwrite=True).report
+        assert len(report["images"]) == 6
+        (out / "predictions.json").unlink()
+    assert (images / "1_boxes.jpg").read_bytes() == mine
+
+    write_image(images / "old/5_boxes.png")  # from before pictures had a mark
+    write_text(images / "old/predictions.json", '{"images": [{"picture": "5_boxes.png"}]}')
+    assert len(predict_files(blob_detector(), images, tmp_path / "out").report["images"]) == 6
+
+
+@pytest.mark.parametrize(
+    "name", ["predictions.json", "predictions.csv", "predictions.coco.json", "a/0_boxes.geojson"]
+)
+def test_a_users_file_is_replaced_only_on_request(images, tmp_path, name):
+    mine = write_text(tmp_path / "out" / name, "mine")
+    for options in ({}, {"resume": True}):
+        with pytest.raises(InputError, match="--out"):
+            predict_files(blob_detector(), images, tmp_path / "out", **options)
+    assert mine.read_text() == "mine"
+    predict_files(blob_detector(), images, tmp_path / "out", overwrite=True)
+    assert len(rows(tmp_path / "out")) == 5
+
+
+@pytest.mark.parametrize("how", ["stopped", "killed"])
+def test_an_interruption_loses_nothing_and_resume_does_the_rest(images, tmp_path, how):
+    killed = Interrupted(3, lambda: shutil.copytree(tmp_path / "stopped", tmp_path / "killed"))
+    with pytest.raises(KeyboardInterrupt):
+        predict_files(blob_detector(killed), images, tmp_path / "stopped")
+    report = json.loads((tmp_path / "stopped/predictions.json").read_text())
+    out = tmp_path / how
+    assert (len(report["images"]), report["complete"], len(rows(out))) == (3, False, 3)
+    with (out / "predictions.partial.jsonl").open("a") as file:
+        file.write('{"image": "cut sho')
+
+    resumed = predict_files(blob_detector(model := BlobFinder()), images, out, resume=True)
+    whole = predict_files(blob_detector(), images, tmp_path / "whole")
+    assert (model.inputs, resumed.report, rows(out)) == (2, whole.report, rows(whole.out))
+    assert not (out / "predictions.partial.jsonl").exists()
+
+
+def test_a_huge_scene_goes_on_from_its_last_tile(tmp_path):
+    scene, options = write_raster(tmp_path / "a.tif", field(20, 20)), {"scale": Scale(96)}
+    whole = predict_files(
+        blob_detector(every := BlobFinder(), **options), scene, tmp_path / "whole"
+    )
+    with pytest.raises(KeyboardInterrupt):
+        predict_files(blob_detector(Interrupted(30), **options), scene, tmp_path / "out")
+    detector = blob_detector(rest := BlobFinder(), **options)
+    assert predict_files(detector, scene, tmp_path / "out", resume=True).report == whole.report
+    assert (rest.inputs, len(rows(whole.out))) == (every.inputs - 30, 400)
+
+
+def test_resume_takes_new_and_changed_images_but_no_other_settings(images, tmp_path):
+    out = predict_files(blob_detector(), images, tmp_path / "out").out
+    write_image(images / "new.png", patch_of(8))
+    write_image(images / "0.png")
+    predict_files(blob_detector(model := BlobFinder()), images, out, resume=True)
+    assert (model.inputs, len(rows(out))) == (2, 5)
+    with pytest.raises(InputError, match="other weights or options"):
+        predict_files(blob_detector(), images, out, resume=True, threshold=0.9)
+    with pytest.raises(InputError, match="other images"):
+        predict_files(blob_detector(), images / "a", out, resume=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_no_file_name_stops_the_others(images, tmp_path):
+    for name in ("港" * 83 + ".png", os.fsdecode(b"caf\xe9.png")):
+        write_image(images / name, patch_of(5))
+    write_raster(tmp_path / "a.tif", np.ones((3, 9, 9), "uint8")).rename(
+        images / os.fsdecode(b"\xe9.tif")
+    )
+    (images / "gone.png").symlink_to(tmp_path / "nothing")
+    report = predict_files(blob_detector(), images, tmp_path / "out").report
+    assert (len(rows(tmp_path / "out")), len(report["failures"])) == (7, 2)
+
+
+def test_two_commands_never_share_a_folder(images, tmp_path):
+    with claimed(tmp_path), pytest.raises(InputError, match="another rsdet command"):
+        predict_files(blob_detector(), images, tmp_path, overwrite=True)
