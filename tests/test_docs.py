@@ -5,6 +5,7 @@ import importlib
 import pkgutil
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,9 +13,9 @@ from pathlib import Path
 import pytest
 
 import rsdet_blocks
-from rsdet_reference import cli
+from rsdet_reference import cli, training
 from rsdet_reference.training.settings import Settings
-from tests.reference.datasets import write_nwpu, write_yolo
+from tests.reference.datasets import TINY, write_nwpu, write_yolo
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -23,20 +24,25 @@ SLOW = ("ablate", "demo", "download", "export")  # only parsed, as they have the
 MODULES = [module.name for module in pkgutil.walk_packages(rsdet_blocks.__path__, "rsdet_blocks.")]
 
 
+@pytest.fixture(scope="session")
+def one_run(tmp_path_factory):
+    data = write_nwpu(tmp_path_factory.mktemp("docs") / "nwpu")
+    return training.train(data, data.parent / "run", **TINY, epochs=1).parent
+
+
 @pytest.fixture
-def small_world(tmp_path, monkeypatch):
-    """A stand-in for the dataset, and runs cut down to what a test can afford."""
+def small_world(tmp_path, monkeypatch, one_run):
+    """A stand-in for the dataset. Training checks its options, and then copies one tiny run."""
     monkeypatch.chdir(tmp_path)
     write_nwpu(tmp_path / "datasets/nwpu-vhr-10")
     write_yolo(tmp_path / "datasets/yolo")
 
-    def cut_down(options):
-        model = options.get("model", "orsso-detr")
-        model = "orsso-detr-nano" if "detr" in model else model
-        return options | {"model": model, "init": "none", "size": 64, "epochs": 1}
+    def copy_a_run(data, out, resume, overwrite, options, *_):
+        assert Path(out).exists() if resume else Settings.from_options(options).read(data)
+        out = shutil.copytree(one_run, out or "runs/train", dirs_exist_ok=True)
+        return Path(out, "model.safetensors")
 
-    as_asked = Settings.from_options
-    monkeypatch.setattr(Settings, "from_options", lambda o: as_asked(o) and as_asked(cut_down(o)))
+    monkeypatch.setattr(training.run, "_train", copy_a_run)
 
 
 def code_blocks(page):

@@ -7,8 +7,8 @@ from functools import lru_cache
 
 @lru_cache(maxsize=4096)
 def folded(name: str) -> str:
-    """Equal for names that differ only in padding, case, or how macOS stores their accents."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    """Equal for names that differ only in spacing, case, or how macOS stores their accents."""
+    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
 
 
 def text_hash(*values: object) -> str:

@@ -39,7 +39,7 @@ def fitted(
         if max(-x1, -y1, x2 - width, y2 - height) > _ROUNDING:
             labels.note("Clipped boxes to the image", entry.image)
         kept.append(annotation._replace(box=box))
-    _refuse_other_units(entry, annotations, kept, shape)
+    _refuse_other_units(labels, entry, annotations, kept, shape)
     once = list(dict.fromkeys(kept))
     for _ in range(len(kept) - len(once)):
         labels.note(REPEATED, entry.image)
@@ -72,11 +72,18 @@ def _frame(
 
 
 def _refuse_other_units(
-    entry: Entry, annotations: Sequence[Annotation], kept: Sequence[Annotation], shape: Shape
+    labels: Labels,
+    entry: Entry,
+    annotations: Sequence[Annotation],
+    kept: Sequence[Annotation],
+    shape: Shape,
 ) -> None:
     if kept and all(a.box[2] <= 1.01 and a.box[3] <= 1.01 for a in kept) and min(shape) > 1:
         cause = "lie within its first pixel, as shares of the image would"
     elif len(kept) < len(annotations) and len(kept) < sum(_has_area(a) for a in annotations) / 2:
+        labels.strays += len(annotations) - len(kept)
+        if labels.strays == 1 < len(labels.entries):  # one box in a dataset is a slip
+            return
         cause = "lie outside it, as map coordinates or those of a larger image would"
     else:
         return

@@ -17,7 +17,7 @@ from rsdet_reference.text import folded
 _LIST_SUFFIXES = (".txt", ".lst", ".csv")
 _OTHER_TASKS = ("segmentation", "layout", "action")  # beside Pascal VOC's ImageSets/Main
 _FILE_NAME = re.compile(rf".*?(?:\.xml|{'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?!\w|\.)", re.I)
-_REMEDY = "name the split's lists or folders, as in --splits train=NAME test=NAME"
+_REMEDY = "name the lists or folders with --splits train=NAME test=NAME, or pass --splits none"
 
 
 def follow_given_split(labels: Labels, tree: Tree, named: Sequence[str] | None) -> None:
@@ -32,7 +32,7 @@ def follow_given_split(labels: Labels, tree: Tree, named: Sequence[str] | None) 
         stray = next(entry.image for entry in labels.entries if not entry.split)
         raise InputError(
             f"{labels.path} has a training split, and images that lie in no split, such as "
-            f"{name_within(labels.path, stray)}; {_REMEDY}, or let us split it with --splits none"
+            f"{name_within(labels.path, stray)}; {_REMEDY}"
         )
 
 
@@ -106,6 +106,7 @@ def _split_lists(files: list[Path], entries: list[Entry]) -> dict[Split, list[Pa
     chosen, in_folders = {}, {entry.split for entry in entries}
     for split in SPLITS:
         own = [file for file in files if split_plainly_named(file.stem) == split]
+        own = [file for file in own if any(_images_in(file, entries))]  # an empty one says nothing
         if not own and split not in in_folders:
             named = (file for file in files if split_named(file.stem) == split)
             own = [file for file in named if _names_images(file, entries)]
@@ -165,7 +166,7 @@ def _images_in(part: Path, entries: list[Entry]) -> tuple[list[Path], list[str]]
         images += namesakes
         if not namesakes and (number or part.suffix.lower() != ".csv"):  # a CSV has a header
             unknown.append(path.name)
-    return images, unknown
+    return images, list(dict.fromkeys(unknown))
 
 
 def _names_images(file: Path, entries: list[Entry]) -> bool:

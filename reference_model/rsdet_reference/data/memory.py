@@ -30,11 +30,10 @@ def remember(data: Dataset, earlier: Memory) -> Memory:
 
 def for_training(data: Dataset, memory: Memory) -> Dataset:
     """Keep each image that the weights know on its side, and copies of tests out of training."""
-    data = _recalled(data, memory, None)
     by_pixels = defaultdict(list)  # this also finds the copies that were saved in another way
     for sample, key in pixel_keys([s for s in data.samples if not s.left_out]).items():
         by_pixels[key].append(sample)
-    return without_leaks(data, list(by_pixels.values()))
+    return _recalled(without_leaks(data, list(by_pixels.values())), memory, None)
 
 
 def for_scoring(data: Dataset, memory: Memory, holdout: bool, unseen: Split = "test") -> Dataset:

@@ -1,6 +1,7 @@
 """The images on which a model may be scored: those that it has not learned from."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,14 @@ def scored_images(
 ) -> tuple[Dataset, Split]:
     """`name` is a split, or else a list or folder of the dataset, which becomes its test."""
     split = next((split for split in SPLITS if split == name), None)
-    if name and not split:
-        if isinstance(data, Dataset):
-            reading, data = reading | {"format": data.format}, data.path
-        split, reading = "test", reading | {"splits": {"test": name}}
-    data = dataset_as_trained(data, card, **reading)
-    return data, split or default_split(data)
+    if split or not name:
+        data = dataset_as_trained(data, card, **reading)
+        return data, split or default_split(data)
+    if isinstance(data, Dataset):
+        reading, data = reading | {"format": data.format}, data.path
+    part = _read(Path(data), card, reading | {"splits": {"test": name}})
+    # The rest of the run's test is not missing from a part.
+    return replace(dataset_as_trained(part, card), missing=part.missing), "test"
 
 
 def dataset_as_trained(

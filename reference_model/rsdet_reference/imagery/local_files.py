@@ -13,7 +13,8 @@ from rasterio.io import DatasetReader
 from rsdet_reference.errors import InputError
 from rsdet_reference.parsing import read_xml
 
-_DRIVERS = ["GTiff", "JP2OpenJPEG", "PNG", "JPEG", "HFA", "NITF"]  # these hold their own pixels
+# These formats hold their own pixels.
+_DRIVERS = ["GTiff", "JP2OpenJPEG", "PNG", "JPEG", "BMP", "WEBP", "HFA", "NITF"]
 _COMPANIONS = (".ovr", ".OVR", ".msk", ".MSK")  # which GDAL opens with any driver
 _SOURCE_TAGS = ("sourcefilename", "sourcedataset")
 
@@ -48,8 +49,10 @@ def _sources(path: Path) -> Iterator[Path]:
             raise InputError(f"{path} is no plain mosaic or warp; convert it with gdal_translate")
         if tag in _SOURCE_TAGS:
             name, count = element.text or "", count + 1
-            source = path.parent / name if attributes.get("relativetovrt") == "1" else Path(name)
-            if ":" in name[2:] or name.startswith("/vsi") or not source.is_file():
+            relative = attributes.get("relativetovrt", "0")
+            source = path.resolve().parent / name if relative == "1" else Path(name)
+            plain = relative in ("0", "1") and not len(element) and ":" not in name[2:]
+            if not plain or name.startswith("/vsi") or not source.is_file():
                 raise InputError(
                     f"{path} draws on {name}, which is no file on this computer. Nothing is "
                     "fetched; download the scene, or convert it with gdal_translate"

@@ -1,15 +1,19 @@
 """Which pixels of a scene hold no measurement."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 import torch
-from scipy.ndimage import label
+from scipy.ndimage import find_objects, label
 
 from rsdet_reference.boxes import Detections
 from rsdet_reference.imagery.scene import Scene, Window
 
 # No sensor gives values this far out, and all the usual fills of floats and signed types lie there.
 _LOWEST, _HIGHEST = -9999, 1e20
-_CORNER = 4  # pixels a side
+_CORNER, _OVERVIEW_SIDE = 4, 1024  # pixels
+_FOOTPRINT = 2 / 3  # of the scene's height or width
+_COLLARS: WeakKeyDictionary[Scene, float | None] = WeakKeyDictionary()
 
 
 def missing(pixels: np.ndarray, nodata: float | None) -> np.ndarray:
@@ -21,9 +25,16 @@ def missing(pixels: np.ndarray, nodata: float | None) -> np.ndarray:
 
 
 def collar_of(scene: Scene) -> float | None:
+    if scene not in _COLLARS:  # finding it may take a pass over the whole file
+        _COLLARS[scene] = _find_collar(scene)
+    return _COLLARS[scene]
+
+
+def _find_collar(scene: Scene) -> float | None:
     """The value with which a clipped or rotated scene was filled up, without a tag to say so.
 
-    Black and white are also real colours, so they count only if they fill a corner.
+    Black and white are also real colours. They count only if they fill a corner, and lie around
+    one large footprint and not around single objects.
     """
     height, width = min(_CORNER, scene.height), min(_CORNER, scene.width)
     for top in (0, scene.height - height):
@@ -31,8 +42,17 @@ def collar_of(scene: Scene) -> float | None:
             corner = scene.read(Window(left, top, width, height))
             value = corner.flat[0]
             if (value <= 0 or saturated(value)) and (corner == value).all():
-                return value
+                return value if _has_a_footprint(scene, value) else None
     return None
+
+
+def _has_a_footprint(scene: Scene, fill: float) -> bool:
+    (coarse,) = scene.overview(max(scene.shape) // _OVERVIEW_SIDE + 1, [1])
+    return any(
+        extent.stop - extent.start > _FOOTPRINT * side
+        for region in find_objects(label(coarse != fill)[0])
+        for extent, side in zip(region, coarse.shape, strict=True)
+    )
 
 
 def saturated(values: np.ndarray) -> np.ndarray:

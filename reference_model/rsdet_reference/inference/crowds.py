@@ -14,7 +14,8 @@ from rsdet_reference.imagery.tiles import tile_grid
 from rsdet_reference.inference.merging import by_nearest_tile, merge_tiles
 
 # A DETR spends several queries on an object, so it runs out well before each has its own.
-_QUERIES_FOR_AN_OBJECT = 3
+_QUERIES_FOR_AN_OBJECT = 4
+_GAIN = 1.05
 _PART = 0.56  # of a side; two that overlap by a fifth cover it
 _SMALLEST_PART = 16  # pixels
 
@@ -35,7 +36,9 @@ class Crowds:
         for own in (own for row in grid for own in row):
             placed = own._replace(left=window.left + own.left, top=window.top + own.top)
             by_part[own] = self.completed(look(placed), placed, look)
-        return merge_tiles(grid, by_nearest_tile(grid, by_part))
+        again = merge_tiles(grid, by_nearest_tile(grid, by_part))
+        # Unless queries were short after all, the look that had the whole context is the better.
+        return again if self._count(again) > _GAIN * self._count(found) else found
 
     def _count(self, found: Detections) -> int:
         return int((found.scores >= self.threshold).sum())

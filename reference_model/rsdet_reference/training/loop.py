@@ -118,7 +118,7 @@ class Loop:
     def _keep_to_the_budget(self) -> None:
         self.clock.step()
         if self.recipe.minutes:
-            # Until scoring has been timed, an input is taken to cost a third as much as in training.
+            # Until scoring has been timed, an input counts a third as much as in training.
             scoring = self._unmeasured_inputs / self.recipe.batch / 3
             left = self.fabric.broadcast(self.clock.steps_left(self.recipe.minutes, scoring))
             if left is not None:

@@ -116,6 +116,15 @@ def test_a_doubt_about_the_unit_stops(tmp_path, inside, message):
         read_voc(tmp_path, inside)
 
 
+def test_one_box_outside_its_image_is_a_slip_and_two_are_not(tmp_path):
+    files = write_labelled(tmp_path, "dota", "images", "labels", range(4))
+    files[0].write_text(ROWS["dota"](100, 10, 120, 30))
+    assert len(read_dataset(tmp_path).samples[0].boxes) == 0
+    files[1].write_text(ROWS["dota"](10, 70, 30, 90))
+    with pytest.raises(InputError, match=r"1\.png .* those of a larger image"):
+        read_dataset(tmp_path)
+
+
 @pytest.mark.parametrize("format", ["dota", "visdrone", "yolo"])
 def test_repeated_rows_count_once(tmp_path, format):
     (file,) = write_labelled(tmp_path, format, "images", "labels", [0])

@@ -122,7 +122,8 @@ def test_any_list_can_be_scored_but_not_what_was_trained_on(tmp_path):
     detector, _ = trained_on(tmp_path)
     found = [scored(detector, tmp_path, split=name) for name in (None, "test_inshore", "night")]
     assert found == [{"3", "4"}, {"4"}, {"3", "5"}]
-    assert evaluate(detector, read_dataset(tmp_path), split="night").report()["split"] == "night"
+    report = evaluate(detector, read_dataset(tmp_path), split="night").report()
+    assert (report["split"], report["missing_images"]) == ("night", 0)
 
 
 @pytest.mark.parametrize("gone", ["*.png", "*.*"])

@@ -186,6 +186,12 @@ def test_scan_drops_any_detectors_boxes_on_no_data(tmp_path):
     assert boxes.tolist() == [[5, 5, 15, 15]]
 
 
+def test_a_white_background_is_no_collar():
+    pixels = torch.from_numpy(np.where(field(4, 4) > 128, 0, 255).astype(np.uint8))
+    shadows = BlobFinder(is_object=lambda grey: grey < 0.05)
+    assert len(blob_detector(shadows).predict(pixels).boxes) == 16
+
+
 def test_a_white_roof_inside_a_white_collar_is_an_object(tmp_path):
     pixels = field(4, 4)
     pixels[pixels > 128], pixels[..., 72:] = 255, 255
