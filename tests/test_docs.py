@@ -20,6 +20,7 @@ from tests.reference.datasets import TINY, write_nwpu, write_yolo
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 ULTRALYTICS = ROOT / "docs/integrations/ultralytics.md"
+EXPORT = ROOT / "docs/export.md"  # tested with the exports
 SLOW = ("ablate", "demo", "download", "export")  # only parsed, as they have their own tests
 MODULES = [module.name for module in pkgutil.walk_packages(rsdet_blocks.__path__, "rsdet_blocks.")]
 
@@ -56,7 +57,9 @@ def test_the_ultralytics_guide(small_world, yolo_class):
     assert list(Path().rglob("*.onnx"))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if p != ULTRALYTICS], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if p not in (ULTRALYTICS, EXPORT)], ids=lambda page: page.stem
+)
 def test_examples(page, small_world):
     namespace = {}
     for language, code in code_blocks(page):

@@ -1,7 +1,6 @@
 """The commands. Each turns its options into one call, and prints the result."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from importlib.metadata import version
 from json import dumps
 from pathlib import Path
@@ -14,12 +13,11 @@ from rsdet_reference.config import (
     AblationOptions,
     DetectorOptions,
     Format,
-    MachineOptions,
-    ModelOptions,
     ReadingOptions,
-    TrainOptions,
+    TrustOptions,
     check_sides,
 )
+from rsdet_reference.config.changes import ModelOptions, RunOptions, given, model_changes
 from rsdet_reference.console import say
 from rsdet_reference.errors import InputError, TrainingError
 from rsdet_reference.tables import (
@@ -39,12 +37,12 @@ app = App(
 )
 
 Flag = Annotated[bool, Parameter(negative="", show_default=False)]
-Model = Annotated[ModelOptions | None, Parameter(name="*", group="Model")]
 Loading = Annotated[DetectorOptions | None, Parameter(name="*")]
-Machine = Annotated[MachineOptions | None, Parameter(name="*", group="Machine")]
+Model = Annotated[ModelOptions | None, Parameter(name="*")]
 Reading = Annotated[ReadingOptions | None, Parameter(name="*", group="Dataset")]
+Run = Annotated[RunOptions | None, Parameter(name="*")]
 Study = Annotated[AblationOptions | None, Parameter(name="*", group="Ablation")]
-Training = Annotated[TrainOptions | None, Parameter(name="*", group="Training")]
+Trust = Annotated[TrustOptions | None, Parameter(name="*")]
 
 
 @app.command
@@ -75,7 +73,6 @@ def info(
     *,
     classes: int = 10,
     size: int = 640,
-    backbone: str | None = None,
     options: Model = None,
     json: Flag = False,
 ) -> None:
@@ -89,8 +86,6 @@ def info(
         The number of classes.
     size
         The side of the image, in pixels.
-    backbone
-        A timm model in place of a DETR's own backbone, as train's --init gives it.
     json
         Print the figures as JSON.
     """
@@ -101,13 +96,13 @@ def info(
         return {"parameters": cost.parameters, "gmacs": cost.macs / 1e9, "gflops": cost.flops / 1e9}
 
     check_sides(size)
-    swapped = {"backbone": backbone} if backbone else {}
-    cost = api.model_info(model, classes, size, **_given(options), **swapped)
+    changes = model_changes(options or ModelOptions())
+    cost = api.model_info(model, classes, size, **changes)
     report = {"model": model, "classes": classes, "size": size, **figures(cost)}
     report["parts"] = {name: figures(part) for name, part in cost.parts.items()}
     report["uncounted"] = cost.uncounted
     (_print_json if json else print_info)(report)
-    if not backbone and (swapped_in := default_backbone(model)):
+    if "backbone" not in changes and (swapped_in := default_backbone(model)):
         say(f"By default, train puts in another backbone. --backbone {swapped_in} counts that.")
 
 
@@ -162,10 +157,8 @@ def train(
     data: Path,
     *,
     out: Path | None = None,
-    training: Training = None,
-    reading: Reading = None,
-    options: Model = None,
-    machine: Machine = None,
+    config: Path | None = None,
+    options: Run = None,
     resume: Flag = False,
     overwrite: Flag = False,
     stop_after: int | None = None,
@@ -178,6 +171,8 @@ def train(
         A dataset's folder, its COCO JSON file or data.yaml, or one labelled image.
     out
         The run's folder; by default a new one under runs/.
+    config
+        A TOML file of options, such as an earlier run's run.toml. Flags win over it.
     resume
         Go on with the run in OUT from where it was last saved.
     overwrite
@@ -185,9 +180,8 @@ def train(
     stop_after
         Stop after this many more epochs, to resume later.
     """
-    choices = _given(training, reading, options, machine)
     weights = api.train(
-        data, out, resume=resume, overwrite=overwrite, stop_after=stop_after, **choices
+        data, out, options, config=config, resume=resume, overwrite=overwrite, stop_after=stop_after
     )
     say(f"The weights are in {weights}")
 
@@ -294,6 +288,7 @@ def export(
     size: int | None = None,
     queries: int | None = None,
     reading: Reading = None,
+    trusted: Trust = None,
     json: Flag = False,
 ) -> None:
     """Write a model for ONNX Runtime or OpenVINO, and check it against PyTorch.
@@ -329,7 +324,7 @@ def export(
         "queries": queries,
     }
     report = api.export(
-        weights, out, format=format, data_format=data_format, **_given(reading) | choices
+        weights, out, format=format, data_format=data_format, **_given(reading, trusted) | choices
     )
     (_print_json if json else print_export)(report)
 
@@ -340,10 +335,8 @@ def ablate(
     *,
     out: Path = Path("runs/ablation"),
     study: Study = None,
-    training: Training = None,
-    reading: Reading = None,
-    options: Model = None,
-    machine: Machine = None,
+    config: Path | None = None,
+    options: Run = None,
     json: Flag = False,
 ) -> int:
     """Train combinations of switches over several seeds, and compare them in one table.
@@ -354,11 +347,12 @@ def ablate(
         A dataset's folder, its COCO JSON file or data.yaml, or one labelled image.
     out
         The ablation's folder. The same command goes on where it stopped.
+    config
+        A TOML file of options for every run. Flags win over it.
     json
         Print ablation.json in place of the table.
     """
-    choices = _given(study, training, reading, options, machine)
-    report = api.ablate(data, out, **choices)
+    report = api.ablate(data, out, options, config=config, **_given(study))
     if json:
         _print_json(report)
     else:
@@ -386,8 +380,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _given(*groups: Any) -> dict[str, Any]:
-    values = (item for group in groups if group for item in asdict(group).items())
-    return {name: value for name, value in values if value is not None}
+    return {name: value for group in groups if group for name, value in given(group).items()}
 
 
 def _print_legend(class_names: Sequence[str]) -> None:

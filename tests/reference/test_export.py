@@ -1,5 +1,7 @@
 import json
 import os
+import shlex
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,12 +12,13 @@ import pytest
 import torch
 
 from rsdet_reference import Detector, InputError, build_model, export
-from rsdet_reference.cli import run
+from rsdet_reference.cli import app, run
 from rsdet_reference.exporting import exporter
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.models.weights import ModelCard, save_weights
 from tests.helpers import redraw
-from tests.reference.datasets import write_coco
+from tests.reference.datasets import write_coco, write_nwpu
+from tests.test_docs import EXPORT, code_blocks
 
 
 @pytest.fixture(scope="module", params=["orsso-detr-nano", "i-yolo-v5"])
@@ -49,6 +52,21 @@ def test_an_exported_file_stands_alone(drawn, format, tmp_path):
             run_time |= set(node.output) if run_time & set(node.input) else set()
     else:
         assert sys.modules["openvino_telemetry"] is None
+
+
+def test_the_guides_plain_onnx_runtime_example_matches_predict(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(trained[0].parent, "runs/small")
+    image = write_nwpu(tmp_path / "datasets/nwpu-vhr-10") / "positive image set/005.jpg"
+    (_, commands), (_, code) = code_blocks(EXPORT)
+    first, second = (shlex.split(line, comments=True)[1:] for line in commands.splitlines())
+    assert run(first) == 0
+    app.parse_args(second, exit_on_error=False)
+    exec(code, example := {})
+    expected = Detector.load("runs/small").predict(image)
+    order = (-example["scores"][example["rows"], example["labels"]]).argsort()
+    assert example["labels"][order].tolist() == expected.labels.tolist() != []
+    assert example["boxes"][order] == pytest.approx(expected.boxes.numpy(), abs=0.1)
 
 
 def test_a_wrong_graph_is_refused_and_replaces_nothing(weights, tmp_path, monkeypatch):

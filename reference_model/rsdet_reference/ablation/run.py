@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ from torch.distributed import is_torchelastic_launched
 from rsdet_blocks.cost import count
 from rsdet_reference.ablation.summary import METRICS, Row, save_summary, summarise
 from rsdet_reference.ablation.variants import find_study
-from rsdet_reference.config import AblationOptions, MachineOptions, take_options
+from rsdet_reference.config import AblationOptions, MachineOptions
+from rsdet_reference.config.changes import given, own_blocks, run_options
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, Split
 from rsdet_reference.data.dataset import SPLITS
@@ -25,35 +26,47 @@ from rsdet_reference.evaluation import average_precisions
 from rsdet_reference.evaluation.held_out import default_split
 from rsdet_reference.files import out_folder, write_json
 from rsdet_reference.inference import Detector
+from rsdet_reference.models.own_blocks import modules_of, with_imports
+from rsdet_reference.models.presets import model_config
 from rsdet_reference.text import text_hash
 from rsdet_reference.training import train
 from rsdet_reference.training.run_folder import RunFolder
-from rsdet_reference.training.settings import Settings, fingerprint, given
+from rsdet_reference.training.settings import Settings, fingerprint
 from rsdet_reference.training.starting import memory_of
 
 FORMAT_VERSION = 1
 
 
 def ablate(
-    data: str | os.PathLike[str], out: str | os.PathLike[str] = "runs/ablation", **options: Any
+    data: str | os.PathLike[str],
+    out: str | os.PathLike[str] = "runs/ablation",
+    options: Any = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    **named: Any,
 ) -> dict[str, Any]:
     """Run an ablation as `rsdet ablate` does, or go on with the one in `out`.
 
-    `options` are the fields of `AblationOptions`, `MachineOptions`, `TrainOptions` and
-    `ModelOptions`. Returns what ablation.json holds.
+    It takes the fields of `AblationOptions`, and the options of `train`. Each of
+    `block=["fcm=mine:CBAM"]` is compared with ours and with none. Returns what ablation.json holds.
     """
     if is_torchelastic_launched():
         raise InputError("ablate starts its own processes; use --devices in place of torchrun")
-    started, out, options = time.monotonic(), Path(out), given(options)
-    own = take_options(options, AblationOptions)
-    machine = take_options(options, MachineOptions)
+    started, out = time.monotonic(), Path(out)
+    own = AblationOptions(
+        **{k: named.pop(k) for k in AblationOptions.__annotations__ & named.keys()}
+    )
+    options = run_options(options, config, **named)
+    machine = MachineOptions(**given(options, MachineOptions))
     pick_device(machine.device)
-    study = find_study(own.preset, own.switches, options.get("model"))
-    variants, first_seed = study.variants(), options.pop("seed", 0)
-    options.setdefault("model", study.model)
-    if clash := options.keys() & variants["baseline"]:
+    study = find_study(own, blocks := own_blocks(options), options.model)
+    variants, first_seed = study.variants(blocks), options.seed or 0
+    options = replace(options, model=options.model or study.model, block=None, seed=None)
+    if clash := given(options).keys() & variants["baseline"]:
         raise InputError(f"--{clash.pop()} is one of the switches that this ablation varies")
-    settings = Settings.from_options(options | variants["baseline"])
+    for variant in variants.values():  # a mistyped name should not wait for its turn
+        with_imports(model_config(options.model, **variant))
+    settings = Settings.from_options(replace(options, **variants["baseline"]))
     dataset = for_training(settings.read(data), memory_of(settings.init))
     split = own.split or default_split(dataset)
     report = _begin(out, settings, dataset, split)
@@ -61,7 +74,9 @@ def ablate(
     # Seed by seed, so that an ablation that is cut short still compares like with like.
     seeds = range(first_seed, first_seed + (own.seeds or study.seeds))
     runs: list[Row] = [{"variant": name, "seed": seed} for seed in seeds for name in variants]
-    folders = [RunFolder(out / run["variant"] / f"seed-{run['seed']}") for run in runs]
+    folders = [
+        RunFolder(out / run["variant"].replace(":", ".") / f"seed-{run['seed']}") for run in runs
+    ]
     for run, folder in zip(runs, folders, strict=True):
         if folder.result.exists():
             run |= json.loads(folder.result.read_text())
@@ -71,9 +86,9 @@ def ablate(
         if "AP" in run or (left is not None and left <= 0):
             continue
         say(f"\n{run['variant']}, seed {run['seed']}")
-        choices = options | variants[run["variant"]] | asdict(machine) | {"seed": run["seed"]}
+        choices = variants[run["variant"]] | {"seed": run["seed"], "stop_after_minutes": left}
         try:
-            run |= _one_run(folder, dataset, data, split, choices | {"stop_after_minutes": left})
+            run |= _one_run(folder, dataset, data, split, options, choices)
         except UnreachableError:
             raise  # every run needs the same weights
         except Exception as error:  # whatever it was, the other runs go ahead
@@ -107,14 +122,18 @@ def _one_run(
     dataset: Dataset,
     data: str | os.PathLike[str],
     split: Split,
-    options: dict[str, Any],
+    options: Any,
+    choices: dict[str, Any],
 ) -> Row:
     """Its figures, or nothing if it stopped before its end."""
     resume = folder.checkpoint.exists()
-    weights = train(data, folder.path, resume=resume, overwrite=not resume, **options)
+    weights = train(
+        data, folder.path, options=options, resume=resume, overwrite=not resume, **choices
+    )
     if not folder.is_finished():
         return {}
-    detector = Detector.load(weights, device=options["device"])
+    trusted = [*modules_of(given(options) | choices), *(options.trust or ())]
+    detector = Detector.load(weights, device=options.device, trust=trusted)
     scores, card = average_precisions(detector, dataset, dataset.split(split)), detector.card
     cost = count(card.build(), torch.zeros(1, card.bands.channels, card.size, card.size))
     result = {name: scores[name] for name in (*METRICS, "AP75", "APm", "APl")}

@@ -66,6 +66,19 @@ def as_markdown(rows: Sequence[Row]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
+def _against_ours(rows: Sequence[Row]) -> str:
+    """The table tests each row against the baseline. A user's block also meets ours."""
+    by_places = {frozenset(row["variant"].split("+")): row for row in rows}
+    lines = []
+    for row in (row for row in rows if "=" in row["variant"] and row["AP"] is not None):
+        ours = by_places.get(frozenset(row["variant"].partition("=")[0].split("+")))
+        if ours and ours["AP"] is not None:
+            p = _p_value(row, ours, "AP")
+            change = f"{100 * (row['AP'] - ours['AP']):+.1f} AP" + (f", p = {p:.2g}" if p else "")
+            lines.append(f"\n{row['variant']} against {ours['variant']}: {change}.\n")
+    return "".join(lines)
+
+
 def _caption(settings: Row) -> str:
     length = " or ".join(f"{settings[n]:g} {n}" for n in ("epochs", "minutes") if settings[n])
     biased = " They also chose each run's epoch." * (settings["split"] == "val")
@@ -78,7 +91,9 @@ def _caption(settings: Row) -> str:
 
 def save_summary(folder: Path, rows: Sequence[Row], settings: Row) -> None:
     with replacing(folder / "ablation.md") as partial:
-        partial.write_text(f"{as_markdown(rows)}\n{_caption(settings)}\n", encoding="utf-8")
+        partial.write_text(
+            f"{as_markdown(rows)}{_against_ours(rows)}\n{_caption(settings)}\n", encoding="utf-8"
+        )
     with replacing(folder / "ablation.csv") as partial, partial.open("w", newline="") as file:
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader()

@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
+from rsdet_reference.config import AblationOptions
+from rsdet_reference.config.models import PLACES
 from rsdet_reference.errors import InputError
 from rsdet_reference.models.presets import model_config
 
 Variants = dict[str, dict[str, Any]]  # each one's options for `train`, by its name
+Blocks = Sequence[tuple[str, str]]  # places, and the user's own blocks for them
 
-_DETR_SWITCHES = ("eucb", "dyconv", "c3k2", "fcm", "dyt", "refine")
 # The paper's table has no column for the refinement, which all but its baseline have.
 _TABLE_8 = "- ER DR CR FR TR EDR DCR CFR DFR EFR EDCR EDFR EDTR EDCFR EDCFTR"
-_LETTERS = dict(zip("EDCFTR", _DETR_SWITCHES, strict=True))
+_LETTERS = dict(zip("EDCFTR", PLACES, strict=True))
 
 
 @dataclass(frozen=True)
@@ -23,37 +25,54 @@ class Study:
     rows: Sequence[Sequence[str]]  # the switches that are on in each
     seeds: int = 3
 
-    def variants(self) -> Variants:
-        return {
+    def variants(self, blocks: Blocks = ()) -> Variants:
+        """A user's block takes the place of ours in each row that has ours."""
+        ours = {
             "+".join(on) or "baseline": {name: name in on for name in self.switches}
             for on in self.rows
         }
+        theirs = {
+            "+".join([*(name for name in on if name != place), f"{place}={block}"]): (
+                {name: name in on for name in self.switches} | {place: block}
+            )
+            for place, block in blocks
+            for on in self.rows
+            if place in on or place not in self.switches
+        }
+        return ours | theirs
 
 
 def _all_combinations(switches: Sequence[str]) -> list[Sequence[str]]:
     return [on for count in range(len(switches) + 1) for on in combinations(switches, count)]
 
 
-_YOLO_SWITCHES = ("res2", "dense", "p2")
+def _switches_of(model: str) -> list[str]:
+    return [name for name, value in vars(model_config(model)).items() if isinstance(value, bool)]
+
+
+_YOLO_SWITCHES = _switches_of("i-yolo-v5")
 PRESETS = {
     "table8": Study(
         "orsso-detr",
-        _DETR_SWITCHES,
+        PLACES,
         [[_LETTERS[letter] for letter in row.strip("-")] for row in _TABLE_8.split()],
     ),
-    "table9": Study("orsso-detr", _DETR_SWITCHES, [(), _DETR_SWITCHES], seeds=5),
+    "table9": Study("orsso-detr", PLACES, [(), PLACES], seeds=5),
     "i-yolo-v5": Study("i-yolo-v5", _YOLO_SWITCHES, _all_combinations(_YOLO_SWITCHES)),
 }
 
 
-def find_study(preset: str | None, switches: Sequence[str] | None, model: str | None) -> Study:
-    """A paper's table, by default the one that fits `model`, or every combination of `switches`."""
-    if preset and switches:
+def find_study(options: AblationOptions, blocks: Blocks, model: str | None) -> Study:
+    """Every combination of the switches and the blocks' places, or else a paper's table."""
+    preset = options.preset
+    if preset and options.switches:
         raise InputError("give --preset or --switches, not both")
-    if switches:
-        model, switches = model or "orsso-detr", list(dict.fromkeys(switches))
-        config = vars(model_config(model))
-        known = [name for name, value in config.items() if isinstance(value, bool)]
+    if options.switches or (blocks and not preset):
+        model, places = model or "orsso-detr", (place for place, _ in blocks if place in PLACES)
+        switches, known = (
+            list(dict.fromkeys([*(options.switches or ()), *places])),
+            _switches_of(model),
+        )
         if unknown := [name for name in switches if name not in known]:
             raise InputError(f"{model} has no switch {unknown[0]!r}; it has {', '.join(known)}")
         return Study(model, switches, _all_combinations(switches))

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
 from rsdet_reference.data.dataset import SPLITS, Split, name_within
@@ -34,14 +34,6 @@ def follow_given_split(labels: Labels, tree: Tree, named: Sequence[str] | None) 
             f"{labels.path} has a training split, and images that lie in no split, such as "
             f"{name_within(labels.path, stray)}; {_REMEDY}"
         )
-
-
-def as_texts(named: Mapping[str, object] | Sequence[str] | None) -> list[str] | None:
-    """The option as the command line has it. From Python it may be {"test": "holdout"}."""
-    if not isinstance(named, Mapping):
-        return [named] if isinstance(named, str) else named and list(named)  # type: ignore[return-value]
-    names = {split: own if isinstance(own, list | tuple) else [own] for split, own in named.items()}
-    return [f"{split}={name}" for split, own in names.items() for name in own]
 
 
 def _follow_named(labels: Labels, tree: Tree, named: Sequence[str]) -> None:

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import get_args
 
 from rsdet_reference.config import Format, LabelSize
+from rsdet_reference.config.changes import as_pairs
 from rsdet_reference.data.assembling import assemble
 from rsdet_reference.data.dataset import Dataset
 from rsdet_reference.data.formats import coco, dota, nwpu, visdrone, voc, yolo
-from rsdet_reference.data.given_split import as_texts, follow_given_split
+from rsdet_reference.data.given_split import follow_given_split
 from rsdet_reference.data.splits import complete_split
 from rsdet_reference.data.tree import Tree
 from rsdet_reference.errors import InputError
@@ -72,7 +73,10 @@ def read_dataset(
         name = _SAME_AS.get(format, format) if format else _recognise(path, tree)
         labels = _READERS[name].read(path, tree)
     if labels.entries:
-        follow_given_split(labels, _surroundings(path, tree), as_texts(splits))
+        named = as_pairs(splits) if isinstance(splits, Mapping) else splits
+        follow_given_split(
+            labels, _surroundings(path, tree), [named] if isinstance(named, str) else named
+        )
     if not labels.entries:
         causes = "".join(f". {what}: {names[0]}" for what, names in labels.problems.items())
         raise InputError(f"{path} holds no labelled image in the {name} format{causes}")

@@ -1,6 +1,7 @@
 """Exporting a model, and keeping the file only if it agrees with PyTorch."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -42,6 +43,7 @@ def export(
     max_loss: float = 1.0,
     size: int | None = None,
     queries: int | None = None,
+    trust: Sequence[str] | None = None,
     **reading: Any,
 ) -> dict[str, Any]:
     """Export as `rsdet export` does. Returns the `path`, and the figures of the check.
@@ -53,7 +55,7 @@ def export(
     if int8 and data is None:
         raise InputError("--int8 calibrates on training images; name their dataset with --data")
     path = _destination(Path(weights), out, format, int8)
-    detector = Detector.load(weights, size=size, queries=queries, device="cpu")
+    detector = Detector.load(weights, size=size, queries=queries, device="cpu", trust=trust)
     if not isinstance(model := detector.model, DetectionModel):
         raise InputError(f"{weights} is exported already; give a training run's weights")
     card = replace(detector.card, config=detector.card.config | {"queries": model.config.queries})

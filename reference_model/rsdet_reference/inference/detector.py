@@ -66,7 +66,9 @@ class Detector:
                     raise InputError(f"{path} runs only with --{name} {value}; use the weights")
             detector = cls(exported, exported.card, given)
         else:
-            model, card = load_model(path := weights_file(Path(weights)), given.queries)
+            model, card = load_model(
+                path := weights_file(Path(weights)), given.queries, given.trust
+            )
             detector = cls(model.to(pick_device(given.device)), card, given)
         detector.file = path
         return detector

@@ -13,6 +13,7 @@ from torch import Tensor
 from rsdet_reference.boxes import Detections
 from rsdet_reference.errors import InputError
 from rsdet_reference.models.base import Proposer
+from rsdet_reference.models.own_blocks import own_parts
 from rsdet_reference.models.weights import METADATA_KEY, WEIGHTS_NAME, ModelCard
 
 SUFFIXES = {"onnx": ".onnx", "openvino": ".xml"}
@@ -58,7 +59,9 @@ class ExportedModel(Proposer):
             raise InputError(f"{path} is damaged, or not from rsdet export: {cause}") from error
         self.card = ModelCard.from_json(card, path)
         with torch.device("meta"):
-            self._model = self.card.build()
+            # The graph holds the user's own blocks, so their code is not needed.
+            stock = {k: None if k == "backbone" else False for k in own_parts(self.card.config)}
+            self._model = self.card.build(**stock)
         self.config, self.default_threshold = self._model.config, self._model.default_threshold
 
     def input_shape(self, height: int, width: int, size: int) -> tuple[int, int]:

@@ -105,7 +105,9 @@ def _run_key(detector: Detector, card: ModelCard, threshold: float) -> str:
     digest = hashlib.sha256()
     if file := detector.file:
         digest.update((file.with_suffix(".bin") if file.suffix == ".xml" else file).read_bytes())
-    options = replace(detector.options, device=None, bands=list(detector.options.bands or ()))
+    options = replace(
+        detector.options, device=None, trust=None, bands=list(detector.options.bands or ())
+    )
     return text_hash(digest.hexdigest(), card.as_json(), threshold, options)[:16]
 
 

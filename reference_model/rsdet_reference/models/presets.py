@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from rsdet_reference.config import ModelOptions, Recipe
+from rsdet_reference.config import Recipe
 from rsdet_reference.errors import InputError
 from rsdet_reference.models.base import DetectionModel
 from rsdet_reference.models.detr import config as detr
 from rsdet_reference.models.detr.model import RTDETR
+from rsdet_reference.models.own_blocks import with_imports
 from rsdet_reference.models.yolo import config as yolo
 from rsdet_reference.models.yolo.model import YOLO
 
@@ -45,9 +46,7 @@ def model_config(name: str, **options: Any) -> Any:
     known = [field.name for field in fields(config)]
     for option in options:
         if option not in known:
-            flags = [field.name for field in fields(ModelOptions)]
-            shown = [own for own in known if own in flags] if option in flags else known
-            raise InputError(f"{name} has no option {option!r}; it has {', '.join(shown)}")
+            raise InputError(f"{name} has no option {option!r}; it has {', '.join(known)}")
     # JSON has no tuples.
     return replace(
         config, **{k: tuple(v) if isinstance(v, list) else v for k, v in options.items()}
@@ -57,8 +56,13 @@ def model_config(name: str, **options: Any) -> Any:
 def build_model(name: str, num_classes: int = 10, **options: Any) -> DetectionModel:
     """Build a named model with random weights. Nothing is downloaded.
 
+    A switch such as `fcm` also takes a block of your own, as a class or as "module:name".
+
     >>> model = build_model("orsso-detr", num_classes=10, fcm=False)
     >>> sum(parameter.numel() for parameter in model.parameters())
     19639426
     """
-    return find_preset(name).build(model_config(name, num_classes=num_classes, **options))
+    config = model_config(name, num_classes=num_classes, **options)
+    model = find_preset(name).build(with_imports(config))
+    model.config = config  # with the names, which weights can hold
+    return model

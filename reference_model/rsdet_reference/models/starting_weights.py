@@ -1,5 +1,6 @@
 """Building a model from the weights that `--init` names."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -7,11 +8,12 @@ from typing import Any
 from huggingface_hub import hf_hub_download
 from torch import Tensor
 
+from rsdet_reference.config import DetrConfig
 from rsdet_reference.console import say
 from rsdet_reference.errors import InputError, UnreachableError
 from rsdet_reference.models.base import DetectionModel
 from rsdet_reference.models.detr import published
-from rsdet_reference.models.detr.config import DetrConfig
+from rsdet_reference.models.own_blocks import require_trust, timm_name
 from rsdet_reference.models.presets import build_model, find_preset, model_config
 from rsdet_reference.models.timm_backbone import TimmBackbone, has_timm_weights
 from rsdet_reference.models.weights import WEIGHTS_NAME, read_weights
@@ -25,11 +27,13 @@ _CHOICES = (
 def default_init(name: str, backbone: str | None) -> str:
     """A backbone that the user names brings its own weights, if timm has some."""
     if backbone:
-        return backbone if has_timm_weights(backbone) else "none"
+        return backbone if has_timm_weights(timm_name(backbone)) else "none"
     return find_preset(name).init
 
 
-def start_model(name: str, init: str, class_names: list[str], **options: Any) -> DetectionModel:
+def start_model(
+    name: str, init: str, class_names: list[str], trusted: Sequence[str] = (), **options: Any
+) -> DetectionModel:
     """Build the named model, and fill it from `init`."""
     options["num_classes"] = len(class_names)
     has_published = isinstance(find_preset(name).config, DetrConfig)
@@ -48,10 +52,10 @@ def start_model(name: str, init: str, class_names: list[str], **options: Any) ->
             path = Path(hf_hub_download(repository, WEIGHTS_NAME))
         except Exception as error:  # the client's errors have no common base
             raise _unreachable(init, repository, error) from error
-        return _start_from_file(name, path, repository, class_names, options)
+        return _start_from_file(name, path, repository, class_names, trusted, options)
     if Path(init).exists():
-        return _start_from_file(name, Path(init), init, class_names, options)
-    if has_timm_weights(backbone := init.removeprefix("timm/")):
+        return _start_from_file(name, Path(init), init, class_names, trusted, options)
+    if has_timm_weights(timm_name(backbone := init.removeprefix("timm/"))):
         return _start_from_timm(name, backbone, options)
     raise InputError(f"--init {init} is neither a file nor a known name; give {_CHOICES}")
 
@@ -60,7 +64,7 @@ def _start_from_timm(name: str, backbone: str, options: dict[str, Any]) -> Detec
     options = _with_backbone(options, backbone, backbone)
     model = build_model(name, **options)
     try:
-        pretrained = TimmBackbone(backbone, model.config.in_channels, pretrained=True)
+        pretrained = TimmBackbone(timm_name(backbone), model.config.in_channels, pretrained=True)
     except Exception as error:
         raise _unreachable(backbone, f"timm/{backbone}", error) from error
     model.backbone.load_state_dict(pretrained.state_dict())
@@ -69,7 +73,12 @@ def _start_from_timm(name: str, backbone: str, options: dict[str, Any]) -> Detec
 
 
 def _start_from_file(
-    name: str, path: Path, source: str, class_names: list[str], options: dict[str, Any]
+    name: str,
+    path: Path,
+    source: str,
+    class_names: list[str],
+    trusted: Sequence[str],
+    options: dict[str, Any],
 ) -> DetectionModel:
     tensors, card = read_weights(path)
     if card is None:
@@ -79,6 +88,7 @@ def _start_from_file(
     # Weights that were trained on a timm backbone bring it along.
     if hasattr(find_preset(name).config, "backbone"):
         options = _with_backbone(options, config.get("backbone"), source)
+        require_trust({"backbone": options["backbone"]}, trusted, source)
     model = build_model(name, **options)
     if config["in_channels"] != model.config.in_channels and hasattr(model.config, "backbone"):
         tensors |= _for_other_bands(tensors, model, config["in_channels"])

@@ -15,6 +15,7 @@ from rsdet_reference.files import replacing
 from rsdet_reference.imagery import RGB, Bands
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.models.base import DetectionModel
+from rsdet_reference.models.own_blocks import require_trust
 from rsdet_reference.models.presets import build_model
 
 FORMAT_VERSION = 3
@@ -93,10 +94,13 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], ModelCard | None]:
     return tensors, ModelCard.from_json(metadata, path) if metadata else None
 
 
-def load_model(path: Path, queries: int | None = None) -> tuple[DetectionModel, ModelCard]:
+def load_model(
+    path: Path, queries: int | None = None, trusted: Sequence[str] | None = None
+) -> tuple[DetectionModel, ModelCard]:
     tensors, card = read_weights(path)
     if card is None:
         raise InputError(f"{path} was not written by rsdet train; it can only serve as its --init")
+    require_trust(card.config, trusted, path)
     model = card.build(queries=queries) if queries else card.build()
     model.load_state_dict(tensors)
     return model, card

@@ -184,6 +184,7 @@ class Loop:
         if self._is_new:
             self.folder.save_split(self.dataset)
             self._is_new = False
+        self.folder.save_options(self.settings.as_options())
         self.folder.save_history(self.history)
         if plot:
             self.folder.save_curves(self.history)

@@ -10,7 +10,8 @@ from typing import Any
 
 from lightning_fabric import Fabric
 
-from rsdet_reference.config import MachineOptions, take_options
+from rsdet_reference.config import MachineOptions
+from rsdet_reference.config.changes import given, model_changes, run_options
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset
 from rsdet_reference.data.loader import Batches
@@ -20,13 +21,14 @@ from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.files import claimed
 from rsdet_reference.imagery import RGB
 from rsdet_reference.models import DetectionModel
+from rsdet_reference.models.own_blocks import modules_of, require_trust
 from rsdet_reference.models.weights import ModelCard
 from rsdet_reference.training.clock import Clock
 from rsdet_reference.training.fabric import launch, make_fabric
 from rsdet_reference.training.loop import Loop
 from rsdet_reference.training.resuming import restore, resumed_dataset
 from rsdet_reference.training.run_folder import RunFolder
-from rsdet_reference.training.settings import PathLike, Settings, given
+from rsdet_reference.training.settings import PathLike, Settings
 from rsdet_reference.training.starting import memory_of, new_model
 from rsdet_reference.training.trainer import Trainer
 
@@ -34,19 +36,22 @@ from rsdet_reference.training.trainer import Trainer
 def train(
     data: PathLike,
     out: PathLike | None = None,
+    options: Any = None,
     *,
+    config: PathLike | None = None,
     resume: bool = False,
     overwrite: bool = False,
     stop_after: int | None = None,
-    **options: Any,
+    **named: Any,
 ) -> Path:
     """Train a detector as `rsdet train` does, and return the path of its weights.
 
-    `options` are the fields of `TrainOptions`, `ReadingOptions`, `ModelOptions` and
-    `MachineOptions`, such as `model="rtdetr-r18"`, `epochs=10`, `fcm=False` or `devices=2`.
+    Options are named as the command's flags are, such as `model="rtdetr-r18"`, `epochs=10`,
+    `weight_decay=0.05`, `fcm=False` or `devices=2`. They may also come together as a `RunOptions`,
+    or from the TOML file `config`, over which the others win.
     """
-    clock, options = Clock(), given(options)
-    machine = take_options(options, MachineOptions)
+    clock, options = Clock(), run_options(options, config, **named)
+    machine = MachineOptions(**given(options, MachineOptions))
     require_at_least(1, stop_after=stop_after)
     if resume and (overwrite or not out):
         raise InputError("--resume needs the run's folder as --out, and no --overwrite")
@@ -66,7 +71,7 @@ def _train(
     out: PathLike | None,
     resume: bool,
     overwrite: bool,
-    options: dict[str, Any],
+    options: Any,
     machine: MachineOptions,
     clock: Clock,
     stop_after: int | None,
@@ -79,16 +84,16 @@ def _train(
             if fabric.is_global_zero and folder.path.is_dir():
                 claim.enter_context(claimed(folder.path))
             saved = folder.load_checkpoint()
-        settings = (
-            Settings.from_saved(saved["settings"], options)
-            if saved
-            else Settings.from_options(options)
-        )
+        started = saved and Settings.from_saved(saved["settings"])
+        settings = started.resumed(options) if started else Settings.from_options(options)
+        # A block that this command names is trusted, unlike one that only a file names.
+        trusted = [*(machine.trust or ()), *modules_of(model_changes(options))]
         if settings.recipe.batch % (ranks := fabric.world_size):
             raise InputError(
                 f"--batch is for all {ranks} devices together, so must divide by {ranks}"
             )
         if saved:
+            require_trust(saved["card"]["config"], trusted, folder.checkpoint)
             dataset = resumed_dataset(data, settings, saved, folder)
             model = (card := ModelCard.from_saved(saved["card"])).build()
         else:
@@ -98,11 +103,11 @@ def _train(
         if settings.holdout and not dataset.split("val"):
             say("--holdout found too few unrelated images that the weights have not seen.")
         if not saved:
-            model, card = new_model(settings, dataset, earlier)
+            model, card = new_model(settings, dataset, earlier, trusted)
         batches, trainer = _set_up(fabric, machine, settings, dataset, model, card)
         if saved:
             restore(trainer, saved)
-            if settings == Settings.from_saved(saved["settings"], {}):  # its length is the same
+            if settings == started:  # its length is the same
                 trainer.total_steps = saved.get("total_steps", trainer.total_steps)
         elif fabric.is_global_zero:  # only now, so that a mistake leaves no folder behind
             claim.enter_context(claimed((folder := RunFolder.start(out)).path))

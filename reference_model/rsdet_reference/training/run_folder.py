@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from rsdet_reference.config.changes import as_toml
 from rsdet_reference.console import say
 from rsdet_reference.data.dataset import SPLITS, Dataset
 from rsdet_reference.errors import InputError
@@ -25,6 +26,7 @@ from rsdet_reference.models.weights import WEIGHTS_NAME, ModelCard, check_versio
 from rsdet_reference.training.curves import History, plot_curves
 
 FORMAT_VERSION = 3
+_OPTIONS_HEADER = "# rsdet train DATA --config THIS_FILE repeats this run.\n"
 
 
 class RunFolder:
@@ -35,6 +37,7 @@ class RunFolder:
         self.metrics = self.path / "metrics.csv"
         self.curves = self.path / "curves.png"
         self.split = self.path / "split.json"
+        self.options = self.path / "run.toml"
         self.result = self.path / "result.json"  # in an ablation
         self.logs = self.path / "tensorboard"
         self._exports = [
@@ -95,6 +98,14 @@ class RunFolder:
         names = {str(split): list(map(data.name_of, data.split(split))) for split in SPLITS}
         with _unless_held_open(self.split):
             write_json(self.split, {"format_version": 1, **names}, indent=1)
+
+    def save_options(self, options: dict[str, Any]) -> None:
+        """Never over a run.toml that the user wrote."""
+        path, header = self.options, _OPTIONS_HEADER.encode()
+        if path.exists() and not path.read_bytes().startswith(header):
+            path = path.with_name("run.saved.toml")
+        with _unless_held_open(path), replacing(path) as partial:
+            partial.write_bytes(header + as_toml(options).encode(errors="replace"))
 
     def save_history(self, history: History) -> None:
         columns = dict.fromkeys(column for row in history for column in row)

@@ -1,111 +1,79 @@
 """From the options that a user gave to all the settings of a run."""
 
 import hashlib
+import json
 import os
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from rsdet_reference.config import (
-    Format,
-    LabelSize,
-    ReadingOptions,
-    Recipe,
-    TrainOptions,
-    check_sides,
-)
+from rsdet_reference.config import DataOptions, Recipe, TrainOptions
+from rsdet_reference.config.changes import LENGTHS, given, model_changes
 from rsdet_reference.data import Dataset, read_dataset
-from rsdet_reference.data.given_split import as_texts
-from rsdet_reference.errors import InputError, require_at_least
+from rsdet_reference.errors import InputError
 from rsdet_reference.models.presets import find_preset, model_config
 from rsdet_reference.models.starting_weights import default_init
 
 PathLike = str | os.PathLike[str]
 
-_LENGTHS = ("epochs", "minutes")
-_RECIPE_OPTIONS = ("size", "batch", "lr", "seed")
 
-
-@dataclass(frozen=True)
-class Settings:
+@dataclass(frozen=True, kw_only=True)
+class Settings(DataOptions):
     model: str
     model_options: dict[str, Any]
     init: str
     recipe_name: str
     recipe: Recipe
-    holdout: bool
-    negatives: bool
-    format: Format | None = None
-    tile: int | None = None
-    bands: list[int] | None = None
-    splits: list[str] | None = None
-    label_size: LabelSize | None = None
 
-    def __post_init__(self) -> None:
-        require_at_least(32, tile=self.tile or None)
-        check_sides(self.recipe.size, self.tile)
+    @classmethod
+    def from_options(cls, options: Any) -> "Settings":
+        """From a `RunOptions`."""
+        what, changes = TrainOptions(**given(options, TrainOptions)), model_changes(options)
+        recipes = find_preset(what.model).recipes
+        model_config(what.model, **changes)  # fails now, and not after a download
+        if unnamed := [place for place, value in changes.items() if callable(value)]:
+            raise InputError(
+                f"weights must name the block for {unnamed[0]}; give it as module:name"
+            )
+        return cls(
+            model=what.model,
+            model_options=changes,
+            init=what.init or default_init(what.model, changes.get("backbone")),
+            recipe_name=what.recipe,
+            recipe=replace(recipes[what.recipe], **given(options, Recipe) | _length(options)),
+            **given(options, DataOptions),
+        )
+
+    @classmethod
+    def from_saved(cls, saved: dict[str, Any]) -> "Settings":
+        as_recipe: dict[str, Any] = {"recipe": Recipe(**saved["recipe"])}
+        return cls(**saved | as_recipe)
+
+    def resumed(self, options: Any) -> "Settings":
+        """The settings of a run that goes on. Options may repeat them, or change its length."""
+        started = asdict(model_config(self.model)) | self.as_options()
+        asked = given(options, TrainOptions, Recipe, DataOptions) | model_changes(options)
+        for name, value in asked.items():
+            if name not in LENGTHS and value != json.loads(json.dumps(started.get(name))):
+                raise InputError(
+                    f"this run was started with {name}={started.get(name)}, not {value}; "
+                    "leave that option out, or start a new run"
+                )
+        return replace(self, recipe=replace(self.recipe, **_length(options)))
+
+    def as_options(self) -> dict[str, Any]:
+        """The options that repeat this run."""
+        what = TrainOptions(model=self.model, init=self.init, recipe=self.recipe_name)  # type: ignore[arg-type]
+        return asdict(what) | self.model_options | asdict(self.recipe) | given(self, DataOptions)
 
     def read(self, path: PathLike, **changes: Any) -> Dataset:
         names = ("format", "splits", "label_size", "holdout", "negatives")
         return read_dataset(path, **{name: getattr(self, name) for name in names} | changes)
 
-    @classmethod
-    def from_options(cls, options: dict[str, Any]) -> "Settings":
-        model = options.get("model", "orsso-detr")
-        preset = find_preset(model)
-        recipe_name = options.get("recipe", "default")
-        if recipe_name not in preset.recipes:
-            raise InputError(f"recipe must be {' or '.join(preset.recipes)}, got {recipe_name!r}")
-        changes = {name: options[name] for name in _RECIPE_OPTIONS if name in options}
-        changes |= _length(options)
-        own = {field.name for field in (*fields(TrainOptions), *fields(ReadingOptions))}
-        model_options = {name: value for name, value in options.items() if name not in own}
-        model_config(model, **model_options)  # fails now, and not after a download
-        return cls(
-            model,
-            model_options,
-            str(options.get("init") or default_init(model, model_options.get("backbone"))),
-            recipe_name,
-            replace(preset.recipes[recipe_name], **changes),
-            options.get("holdout", False),
-            options.get("negatives", False),
-            *(options.get(name) for name in ("format", "tile", "bands", "splits", "label_size")),
-        )
 
-    @classmethod
-    def from_saved(cls, saved: dict[str, Any], options: dict[str, Any]) -> "Settings":
-        """The settings of a run that goes on. Options may repeat them, or change its length."""
-        as_recipe: dict[str, Any] = {"recipe": Recipe(**saved["recipe"])}
-        settings = cls(**saved | as_recipe)
-        started_with = (
-            asdict(model_config(settings.model, **settings.model_options))
-            | saved
-            | saved["recipe"]
-            | {"recipe": settings.recipe_name}
-        )
-        for name, value in options.items():
-            if name not in _LENGTHS and str(value) != str(started_with.get(name)):
-                raise InputError(
-                    f"this run was started with {name}={started_with.get(name)}, not {value}; "
-                    "leave that option out, or start a new run"
-                )
-        return replace(settings, recipe=replace(settings.recipe, **_length(options)))
-
-
-def _length(options: dict[str, Any]) -> dict[str, Any]:
+def _length(options: Any) -> dict[str, Any]:
     """Epochs or minutes, if given alone, take the place of the other."""
-    return {name: options.get(name) for name in _LENGTHS} if options.keys() & _LENGTHS else {}
-
-
-def given(options: dict[str, Any]) -> dict[str, Any]:
-    """The options that are set, as plain Python values, which a checkpoint can hold."""
-    options = options | {"splits": as_texts(options.get("splits"))}
-    return {
-        name: np.asarray(value).tolist() if isinstance(value, np.generic | tuple) else value
-        for name, value in options.items()
-        if value is not None
-    }
+    lengths = {name: getattr(options, name) for name in LENGTHS}
+    return lengths if any(value is not None for value in lengths.values()) else {}
 
 
 def fingerprint(data: Dataset) -> str:

@@ -1,5 +1,6 @@
 """Fitting a new model, and what its weights say about it, to a dataset."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def memory_of(init: str) -> Memory:
 
 
 def new_model(
-    settings: Settings, data: Dataset, earlier: Memory
+    settings: Settings, data: Dataset, earlier: Memory, trusted: Sequence[str]
 ) -> tuple[DetectionModel, ModelCard]:
     samples, size = data.require_split("train"), settings.recipe.size
     if not any(len(sample.objects.labels) for sample in samples):
@@ -40,7 +41,7 @@ def new_model(
     bands = _bands_of(data, settings)
     torch.manual_seed(settings.recipe.seed)
     options = settings.model_options | {"in_channels": bands.channels}
-    model = start_model(settings.model, settings.init, data.class_names, **options)
+    model = start_model(settings.model, settings.init, data.class_names, trusted, **options)
 
     whole = settings.tile is None and settings.recipe_name == "paper"  # as the papers do
     scale = fit_scale(data, size, 0 if whole else settings.tile, model.input_shape)

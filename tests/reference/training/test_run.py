@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from torchvision.ops import box_iou
 
 from rsdet_reference import Detector, InputError, build_model, evaluate, read_dataset, train
+from rsdet_reference.config.changes import run_options
 from rsdet_reference.evaluation import threshold
 from rsdet_reference.models.detr.config import RECIPES
 from rsdet_reference.models.starting_weights import start_model
@@ -222,7 +223,7 @@ def test_the_threshold_is_chosen_without_the_test(coco, tmp_path, monkeypatch, h
 
 
 def test_a_named_backbone_is_never_replaced_in_silence():
-    options = {"model": "orsso-detr-small", "backbone": "resnet10t"}
+    options = run_options(model="orsso-detr-small", backbone="resnet10t")
     assert Settings.from_options(options).init == "resnet10t"
     with pytest.raises(InputError, match=r"resnet10t was asked for.*holds resnet18"):
         start_model("orsso-detr-small", "resnet18.a1_in1k", ["a"], backbone="resnet10t")

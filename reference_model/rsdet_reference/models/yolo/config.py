@@ -1,33 +1,10 @@
-"""The shapes of the YOLO models, and their recipes."""
+"""The named YOLO models, and their recipes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from rsdet_reference.config import Recipe
-from rsdet_reference.errors import require_at_least
+from rsdet_reference.config import Recipe, YoloConfig
 
 WIDTHS = {4: 64, 8: 128, 16: 256, 32: 512}  # by stride
-
-
-@dataclass(frozen=True)
-class YoloConfig:
-    """The defaults are YOLOv5s, release 5.0. `ModelOptions` describes the switches."""
-
-    num_classes: int = 80
-    in_channels: int = 3
-    res2: bool = False
-    dense: bool = False
-    p2: bool = False
-    queries: int = 300  # the most boxes that NMS lets out; one option serves both families
-
-    def __post_init__(self) -> None:
-        require_at_least(
-            1, num_classes=self.num_classes, in_channels=self.in_channels, queries=self.queries
-        )
-
-    @property
-    def strides(self) -> tuple[int, ...]:
-        return (4, 8, 16, 32) if self.p2 else (8, 16, 32)
-
 
 YOLOV5S = YoloConfig()
 I_YOLO_V5 = YoloConfig(res2=True, dense=True, p2=True)

@@ -1,0 +1,195 @@
+"""The options of the commands, in groups. Each is declared here once, with its help."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from rsdet_reference.errors import InputError, require_at_least
+
+MOST_SIZE, MOST_TILE = 4096, 13_000
+
+Format = Literal["nwpu", "rsod", "voc", "dior", "coco", "yolo", "dota", "visdrone"]
+LabelSize = Literal["stated", "real"]
+Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    """What to train.
+
+    Parameters
+    ----------
+    model
+        orsso-detr (the default), orsso-detr-small, orsso-detr-nano, rtdetr-r18, i-yolo-v5 or
+        yolov5s.
+    init
+        Starting weights: coco, coco-o365, none, a file, or a timm model such as resnet18.a1_in1k.
+    recipe
+        default, which suits short runs, or paper.
+    """
+
+    model: str = "orsso-detr"
+    init: str | None = None
+    recipe: Literal["default", "paper"] = "default"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadingOptions:
+    """How a dataset is read, where its files leave a doubt.
+
+    Parameters
+    ----------
+    splits
+        The lists or folders that hold each split, such as train=site-a test=site-b.txt, or none.
+    label_size
+        Where labels state another size than their image has: which the boxes were drawn on.
+    """
+
+    splits: Sequence[str] | None = None
+    label_size: LabelSize | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions(ReadingOptions):
+    """How a dataset is trained on.
+
+    Parameters
+    ----------
+    format
+        The labels' format; by default it is recognised from the files.
+    holdout
+        Keep some training images aside, to score each epoch and to choose the best.
+    negatives
+        Also train on NWPU's 150 images without objects.
+    tile
+        Cut tiles of this side from the images, or 0 for none; by default where objects need it.
+    bands
+        The bands to read, counted from 1, such as 4 3 2; by default all.
+    """
+
+    format: Format | None = None
+    holdout: bool = False
+    negatives: bool = False
+    tile: int | None = None
+    bands: Sequence[int] | None = None
+
+    def __post_init__(self) -> None:
+        require_at_least(32, tile=self.tile or None)
+        check_sides(None, self.tile)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrustOptions:
+    """Weights may name blocks of your own. They can't import anything unless you allow it.
+
+    Parameters
+    ----------
+    trust
+        The modules that weights may import their own blocks from, such as mine.
+    """
+
+    trust: Sequence[str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MachineOptions(TrustOptions):
+    """Where training runs, and for how long at a time. These may change when a run is resumed.
+
+    Parameters
+    ----------
+    device
+        cpu, cuda or cuda:N; by default a GPU if there is one.
+    devices
+        How many GPUs, or CPU processes, to train on.
+    precision
+        By default mixed on a GPU, and 32-true on the CPU.
+    workers
+        Processes that load images; by default up to 8 for each GPU, and none on the CPU.
+    stop_after_minutes
+        Save and stop within this time, to go on later.
+    tensorboard
+        Also log each epoch for TensorBoard.
+    """
+
+    device: str | None = None
+    devices: int = 1
+    precision: Precision | None = None
+    workers: int | None = None
+    stop_after_minutes: float | None = None
+    tensorboard: bool = False
+
+    def __post_init__(self) -> None:
+        require_at_least(1, devices=self.devices)
+        require_at_least(0, workers=self.workers, stop_after_minutes=self.stop_after_minutes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AblationOptions:
+    """What an ablation compares.
+
+    Parameters
+    ----------
+    preset
+        ORSSO-DETR's 16 rows, its baseline and full model (the default), or I-YOLO-V5's 8 variants.
+    switches
+        In place of a preset, every combination of these, such as fcm dyt.
+    seeds
+        How many seeds, counting up from --seed; by default 3, and 5 for table9.
+    split
+        The images to score; by default test, or val where there is no test split.
+    """
+
+    preset: Literal["table8", "table9", "i-yolo-v5"] | None = None
+    switches: Sequence[str] | None = None
+    seeds: int | None = None
+    split: Literal["val", "test"] | None = None
+
+    def __post_init__(self) -> None:
+        require_at_least(1, seeds=self.seeds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectorOptions(TrustOptions):
+    """How a trained model is run, for scoring and predicting alike.
+
+    Parameters
+    ----------
+    size
+        The side that images are fitted to; by default that of training.
+    queries
+        The most objects to find in one look at an image; by default that of training.
+    nms
+        Drop doubles that overlap by more than this IoU. Try 0.5 for a briefly trained DETR.
+    tile
+        Scan in tiles of this side, or 0 for none; by default so that objects have training's size.
+    overlap
+        The pixels that neighbouring tiles share; by default a fifth of the tile.
+    bands
+        Where the model's bands lie in these images, such as 4 3 2, if not as in training.
+    device
+        cpu, cuda or cuda:N; by default a GPU if there is one.
+    """
+
+    size: int | None = None
+    queries: int | None = None
+    nms: float | None = None
+    tile: int | None = None
+    overlap: int | None = None
+    bands: Sequence[int] | None = None
+    device: str | None = None
+
+    def __post_init__(self) -> None:
+        require_at_least(32, size=self.size, tile=self.tile or None)
+        check_sides(self.size, self.tile)
+        require_at_least(1, queries=self.queries)
+        require_at_least(0, overlap=self.overlap)
+        if self.nms is not None and not 0 < self.nms < 1:
+            raise InputError(f"nms must be an IoU between 0 and 1, got {self.nms}")
+
+
+def check_sides(size: int | None, tile: int | None = None) -> None:
+    """Memory grows with the square of either, and attention's with the fourth power of the size."""
+    if size and size > MOST_SIZE:
+        raise InputError(f"size must be at most {MOST_SIZE}, got {size}; larger images are tiled")
+    if tile and tile > MOST_TILE:
+        raise InputError(f"tile must be at most {MOST_TILE}, got {tile}")

@@ -1,0 +1,65 @@
+"""Blocks and backbones that users name as module:name."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from importlib import import_module, invalidate_caches
+from pathlib import Path
+from typing import Any
+
+import timm
+
+from rsdet_reference.config.models import PLACES, is_import_name
+from rsdet_reference.errors import InputError
+
+
+def own_parts(config: Mapping[str, Any]) -> dict[str, str]:
+    return {k: config[k] for k in (*PLACES, "backbone") if is_import_name(config.get(k))}
+
+
+def modules_of(config: Mapping[str, Any]) -> list[str]:
+    return sorted({name.partition(":")[0] for name in own_parts(config).values()})
+
+
+def require_trust(config: Mapping[str, Any], trusted: Sequence[str] | None, source: object) -> None:
+    """Importing runs code, so a file alone must never cause it."""
+    trusted = [trusted] if isinstance(trusted, str) else trusted or ()
+    if others := [module for module in modules_of(config) if module not in trusted]:
+        raise InputError(
+            f"{source} needs {', '.join(own_parts(config).values())}. "
+            f"If you trust that code, pass --trust {' '.join(others)}"
+        )
+
+
+def with_imports(config: Any) -> Any:
+    """A config with each block's builder in place of its name."""
+    parts = own_parts(vars(config)).items()
+    return replace(config, **{k: (timm_name if k == "backbone" else _load)(v) for k, v in parts})
+
+
+def timm_name(backbone: str) -> str:
+    """The name under which timm knows a backbone, which may be the user's own."""
+    if not is_import_name(backbone):
+        return backbone
+    if not timm.is_model((make := _load(backbone)).__name__):
+        timm.models.register_model(make)
+    return make.__name__
+
+
+def _load(name: str) -> Any:
+    module, _, path = name.partition(":")
+    if (
+        here := str(Path.cwd())
+    ) not in sys.path:  # as `python` has it, and the rsdet script doesn't
+        sys.path.append(here)
+    invalidate_caches()
+    try:
+        found = reduce(getattr, path.split("."), import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise InputError(
+            f"cannot import {name} ({error}); its module must be in this folder, or installed"
+        ) from error
+    if not callable(found):
+        raise InputError(f"{name} must be a class or function that builds a layer")
+    return found

@@ -1,0 +1,94 @@
+"""A user's own block or backbone, from training to export."""
+
+import sys
+
+import pytest
+
+from rsdet_reference import Detector, InputError, ablate, cli, train
+from tests.reference.datasets import TINY, write_text
+
+MINE = """
+import timm
+from torch import nn
+
+class Gate(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.gate = nn.Conv2d(channels, 1, 1)
+
+    def forward(self, x):
+        return x * self.gate(x).sigmoid()
+
+def thin_net(pretrained=False, **options):
+    return timm.create_model("resnet10t", channels=(8, 8, 16, 16), **options)
+"""
+
+
+@pytest.fixture(autouse=True)
+def mine(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_text(tmp_path / "mine.py", MINE).parent)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    sys.modules.pop("mine", None)
+
+
+def test_weights_import_their_blocks_only_under_trust(coco, tmp_path, capsys):
+    blocks = "--block fcm=mine:Gate --block backbone=mine:thin_net"
+    options = "--model orsso-detr-nano --size 64 --epochs 2 --stop-after 1 --device cpu --out run"
+    assert cli.run(f"train {coco} {options} {blocks}".split()) == 0
+    del sys.modules["mine"]
+    capsys.readouterr()
+    commands = [
+        f"predict run {coco}/test/8.png",
+        f"eval run {coco}",
+        f"train {coco} --out run --resume --device cpu",
+        f"train {coco} --model orsso-detr-nano --size 64 --epochs 1 --init run --device cpu",
+        "export run",
+    ]
+    for command in commands:
+        assert cli.run([*command.split(), "--trust", "other"]) == 1
+        assert "pass --trust mine" in capsys.readouterr().err
+    assert "mine" not in sys.modules
+    for command in commands:
+        assert cli.run([*command.split(), "--trust", "mine"]) == 0
+    model = Detector.load("run", trust=["mine"]).model
+    assert type(model.encoder.fcms[0]).__name__ == "Gate"
+    assert model.backbone.channels == (8, 16, 16)
+
+    del sys.modules["mine"]
+    assert len(Detector.load("run/model.onnx").predict(coco / "test/8.png", 0).scores)
+    assert "mine" not in sys.modules
+
+
+def test_an_ablation_compares_a_block_with_ours_and_with_none(coco, tmp_path):
+    report = ablate(coco, "out", **TINY, epochs=1, seeds=1, block=["fcm=mine:Gate"])
+    sizes = {row["variant"]: row["parameters"] for row in report["variants"]}
+    assert list(sizes) == ["baseline", "fcm", "fcm=mine:Gate"]
+    assert sizes["fcm=mine:Gate"] == sizes["baseline"] + 2 * 65 != sizes["fcm"]
+    assert "fcm=mine:Gate against fcm: " in (tmp_path / "out/ablation.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("block", "message"),
+    [
+        ("fcm=mine:Gat", "cannot import mine:Gat"),
+        ("fcm=yours:Gate", "must be in this folder"),
+        ("fcm=Gate", "module:name"),
+        ("neck=mine:Gate", "for eucb, dyconv"),
+        ("eucb=mine:Gate", "eucb"),
+    ],
+)
+def test_a_mistake_is_named(coco, block, message):
+    with pytest.raises(InputError, match=message):
+        train(coco, **TINY, epochs=1, block=[block])
+
+
+def test_a_run_starts_from_weights_with_other_blocks_in_any_place(weights, coco):
+    train(
+        coco,
+        **TINY | {"init": weights},
+        epochs=1,
+        fcm="mine:Gate",
+        dyt="torch.nn:RMSNorm",
+        refine="mine:Gate",
+    )
