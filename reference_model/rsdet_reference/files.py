@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -29,13 +29,9 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-@contextmanager
-def appending(path: Path) -> Iterator[TextIO]:
-    with (
-        _named(path, path),
-        path.open("a", newline="", encoding="utf-8", errors="backslashreplace") as file,
-    ):
-        yield file
+def append(path: Path, content: bytes) -> None:
+    with _named(path, path), path.open("ab") as file:
+        file.write(content)
 
 
 @contextmanager

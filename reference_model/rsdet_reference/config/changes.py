@@ -76,8 +76,10 @@ def run_options(
         from_file = _checked(_read_toml(Path(config))) if config else {}
     except InputError as error:
         raise InputError(f"{config}: {error}") from None
-    if named.keys() & LENGTHS:  # either takes the place of both
-        from_file = {name: value for name, value in from_file.items() if name not in LENGTHS}
+    replaced = set(LENGTHS if named.keys() & LENGTHS else ())  # either takes the place of both
+    if "recipe" in named and from_file.get("recipe", named["recipe"]) != named["recipe"]:
+        replaced |= {own.name for own in fields(Recipe)}  # which spell out the file's recipe
+    from_file = {name: value for name, value in from_file.items() if name not in replaced}
     return RunOptions(**from_file | named)
 
 

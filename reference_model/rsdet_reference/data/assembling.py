@@ -4,7 +4,7 @@ import torch
 
 from rsdet_reference.config import LabelSize
 from rsdet_reference.data.dataset import Dataset, Problem, Sample
-from rsdet_reference.data.fitting import fitted
+from rsdet_reference.data.fitting import fitted, refuse_other_units
 from rsdet_reference.data.labels import Entry, Labels
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery.header import Header, read_header
@@ -28,6 +28,8 @@ def assemble(labels: Labels, format: str, label_size: LabelSize | None) -> Datas
         torch.tensor([a.label or 0 for a in flat], dtype=torch.int64),
         torch.tensor([bool(a.ignore) for a in flat], dtype=torch.bool),
     )
+    if label_size != "real":
+        refuse_other_units(labels, columns[0], [header.shape for header in headers])
     parts = zip(*(column.split(counts) for column in columns), strict=True)
     samples = [
         Sample(

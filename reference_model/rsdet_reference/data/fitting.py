@@ -1,13 +1,17 @@
 """Fitting a label file's boxes to its image, and refusing those in another unit."""
 
 from collections.abc import Sequence
+from pathlib import Path
+
+from torch import Tensor
 
 from rsdet_reference.config import LabelSize
-from rsdet_reference.data.labels import Annotation, Entry, Labels
+from rsdet_reference.data.labels import Annotation, Box, Entry, Labels
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import Shape
 
 REPEATED = "Left out boxes that repeat another"
+_OUTSIDE = "lie outside it, as map coordinates or those of a larger image would"
 _ROUNDING = 0.1  # pixels
 
 
@@ -33,13 +37,16 @@ def fitted(
             kept.append(annotation)
             continue
         box = max(x1, 0), max(y1, 0), min(x2, width), min(y2, height)
+        if _area(box) < _area(annotation.box) * 3 / 4:
+            labels.strays.append(entry.image)
         if box[0] >= box[2] or box[1] >= box[3]:
             labels.note("Left out boxes without an area inside the image", entry.image)
             continue
         if max(-x1, -y1, x2 - width, y2 - height) > _ROUNDING:
             labels.note("Clipped boxes to the image", entry.image)
         kept.append(annotation._replace(box=box))
-    _refuse_other_units(labels, entry, annotations, kept, shape)
+    if label_size != "real":
+        _refuse_other_units(entry, annotations, kept, shape)
     once = list(dict.fromkeys(kept))
     for _ in range(len(kept) - len(once)):
         labels.note(REPEATED, entry.image)
@@ -72,27 +79,36 @@ def _frame(
 
 
 def _refuse_other_units(
-    labels: Labels,
-    entry: Entry,
-    annotations: Sequence[Annotation],
-    kept: Sequence[Annotation],
-    shape: Shape,
+    entry: Entry, annotations: Sequence[Annotation], kept: Sequence[Annotation], shape: Shape
 ) -> None:
-    if kept and all(a.box[2] <= 1.01 and a.box[3] <= 1.01 for a in kept) and min(shape) > 1:
-        cause = "lie within its first pixel, as shares of the image would"
-    elif len(kept) < len(annotations) and len(kept) < sum(_has_area(a) for a in annotations) / 2:
-        labels.strays += len(annotations) - len(kept)
-        if labels.strays == 1 < len(labels.entries):  # one box in a dataset is a slip
-            return
-        cause = "lie outside it, as map coordinates or those of a larger image would"
-    else:
-        return
-    raise InputError(
-        f"the boxes of {entry.image} ({shape[1]} × {shape[0]} px) {cause}; "
-        "give them in this image's pixels, or remove them"
+    if kept and all(a.box[2] <= 1.01 and a.box[3] <= 1.01 and _area(a.box) < 1 for a in kept):
+        raise _other_unit(entry.image, "lie within its first pixel, as shares of the image would")
+    if len(kept) < len(annotations):
+        lost = sum(_area(a.box) > 0 for a in annotations) - len(kept)
+        far = max(abs(value) for a in annotations for value in a.box) > 10 * max(shape)
+        if lost > len(kept) and (lost > 2 or far):
+            raise _other_unit(entry.image, _OUTSIDE)
+
+
+def refuse_other_units(labels: Labels, boxes: Tensor, shapes: Sequence[Shape]) -> None:
+    """What only all the boxes together show."""
+    if len(labels.strays) > max(2, len(boxes) / 2):
+        raise _other_unit(labels.strays[0], f"and of many others {_OUTSIDE}")
+    ends = boxes[:, 2:].amax(dim=0).tolist() if len(boxes) >= 10 else [0]
+    if (
+        all(90 < end <= 100 for end in ends)
+        and min(map(min, shapes)) >= 200
+        and not labels.in_shares
+    ):
+        raise _other_unit(labels.entries[0].image, "and of all others end at 100, as percent would")
+
+
+def _other_unit(image: Path, cause: str) -> InputError:
+    return InputError(
+        f"the boxes of {image} {cause}; give them in the image's pixels or, "
+        "if they are right as they stand, pass --label-size real"
     )
 
 
-def _has_area(annotation: Annotation) -> bool:
-    x1, y1, x2, y2 = annotation.box
-    return x1 != x2 and y1 != y2
+def _area(box: Box) -> float:
+    return max(0, box[2] - box[0]) * max(0, box[3] - box[1])

@@ -11,12 +11,13 @@ from rsdet_reference.data.split_names import split_named, split_plainly_named
 from rsdet_reference.data.tree import Tree, key
 from rsdet_reference.errors import InputError, UnknownPartError
 from rsdet_reference.imagery import IMAGE_SUFFIXES
-from rsdet_reference.parsing import read_rows
+from rsdet_reference.parsing import MOST_BYTES, read_rows
 from rsdet_reference.text import folded
 
-_LIST_SUFFIXES = (".txt", ".lst", ".csv")
+_LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv")
 _OTHER_TASKS = ("segmentation", "layout", "action")  # beside Pascal VOC's ImageSets/Main
-_FILE_NAME = re.compile(rf".*?(?:\.xml|{'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?!\w|\.)", re.I)
+_SUFFIXES = "|".join(map(re.escape, IMAGE_SUFFIXES))
+_FILE_NAME = re.compile(rf'[^,;\t"]*?(?:\.xml|{_SUFFIXES})(?!\w|\.)', re.I)
 _REMEDY = "name the lists or folders with --splits train=NAME test=NAME, or pass --splits none"
 
 
@@ -27,6 +28,8 @@ def follow_given_split(labels: Labels, tree: Tree, named: Sequence[str] | None) 
     elif not labels.split_is_stated:
         _follow_folders(labels, tree)
         _follow_lists(labels, tree)
+        if not any(entry.split for entry in labels.entries):
+            _refuse_unread_split(labels, tree)
     splits = {entry.split for entry in labels.entries}
     if {"train", None} <= splits:
         stray = next(entry.image for entry in labels.entries if not entry.split)
@@ -34,6 +37,26 @@ def follow_given_split(labels: Labels, tree: Tree, named: Sequence[str] | None) 
             f"{labels.path} has a training split, and images that lie in no split, such as "
             f"{name_within(labels.path, stray)}; {_REMEDY}"
         )
+
+
+def _refuse_unread_split(labels: Labels, tree: Tree) -> None:
+    """A split in another form, such as splits.json, must not be reshuffled in silence."""
+    stems = {key(entry.image.name) for entry in labels.entries}
+    for file in (file for suffix in (*_LIST_SUFFIXES, ".json") for file in tree.paths(suffix)):
+        named = split_named(file.stem) or re.search("split|fold", file.stem, re.IGNORECASE)
+        if not named or key(file.name) in stems or file.stat().st_size > MOST_BYTES:
+            continue
+        text = file.read_bytes().decode(errors="replace")
+        ours = '"format_version"' in text[:50] or '"annotations"' in text  # a run's, or labels
+        words = {folded(word) for word in re.findall(r'[^\s,;"/\\]+', text)}
+        names = {key(word) for word in words if _FILE_NAME.match(word)}
+        quoted = {folded(word) for word in re.findall(r'"([^"]+)"', text)}
+        quoted |= {folded(row.partition(",")[0]) for row in text.splitlines()}
+        if not ours and 2 * len(stems & (names | quoted)) > min(len(stems), 10):
+            raise InputError(
+                f"{file} seems to hold a split, in a form that we don't read. "
+                f"Write one name a line into train.txt and test.txt, or pass --splits none"
+            )
 
 
 def _follow_named(labels: Labels, tree: Tree, named: Sequence[str]) -> None:
@@ -98,7 +121,7 @@ def _split_lists(files: list[Path], entries: list[Entry]) -> dict[Split, list[Pa
     chosen, in_folders = {}, {entry.split for entry in entries}
     for split in SPLITS:
         own = [file for file in files if split_plainly_named(file.stem) == split]
-        own = [file for file in own if any(_images_in(file, entries))]  # an empty one says nothing
+        own = [file for file in own if _is_a_list(file, entries)]
         if not own and split not in in_folders:
             named = (file for file in files if split_named(file.stem) == split)
             own = [file for file in named if _names_images(file, entries)]
@@ -142,8 +165,12 @@ def _images_in(part: Path, entries: list[Entry]) -> tuple[list[Path], list[str]]
         by_stem[key(entry.image.name)].append(entry.image)
     images, unknown = [], []
     for number, row in enumerate(read_rows(part, str)):
+        if marked := re.fullmatch(r"(\S+)\s+(-?[01])", row):  # VOC's lists by class
+            if marked[2] == "-1":
+                continue
+            row = marked[1]
         # A row may go on with the label file, or with other columns.
-        with_suffix = _FILE_NAME.match(row)
+        with_suffix = _FILE_NAME.search(row)
         path = PureWindowsPath((with_suffix[0] if with_suffix else row.split(",")[0]).strip('" '))
         namesakes = by_stem.get(key(path.name) if with_suffix else folded(path.name), [])
         if len(namesakes) > 1:
@@ -156,9 +183,15 @@ def _images_in(part: Path, entries: list[Entry]) -> tuple[list[Path], list[str]]
                 e.image for e in entries if e.image in namesakes and e.split == own
             ] or namesakes
         images += namesakes
-        if not namesakes and (number or part.suffix.lower() != ".csv"):  # a CSV has a header
+        if not namesakes and (number or part.suffix.lower() not in (".csv", ".tsv")):  # a header
             unknown.append(path.name)
     return images, list(dict.fromkeys(unknown))
+
+
+def _is_a_list(file: Path, entries: list[Entry]) -> bool:
+    """An empty file is none, and nor is a training.txt of prose."""
+    images, unknown = _images_in(file, entries)
+    return bool(images) or any(" " not in row or _FILE_NAME.match(row) for row in unknown)
 
 
 def _names_images(file: Path, entries: list[Entry]) -> bool:

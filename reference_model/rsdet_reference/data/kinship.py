@@ -1,6 +1,5 @@
 """Which images show the same ground, so that a model that learns one knows the others."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -11,28 +10,10 @@ from scipy.sparse.csgraph import connected_components
 
 from rsdet_reference.data.dataset import Sample
 from rsdet_reference.data.identity import duplicates
+from rsdet_reference.data.scene_names import photo_name, scene_names
 from rsdet_reference.text import folded
 
 Groups = list[list[Sample]]
-
-_ROBOFLOW = re.compile(r"(.+?)(?:[_.-](?:jpe?g|png|tiff?|bmp|webp))?\.rf\.\w+.*")
-_AUGMENTED = re.compile(r"(?:[_-](?:aug(?:mented)?|[hv]?flip(?:ped)?|rot(?:ated)?)[_-]?\d*)+$")
-_TILES = [
-    re.compile(pattern)
-    for pattern in (
-        r"(.+?)__[\d.]+__\d+___\d+",  # DOTA's toolkit: P0001__1__0___824
-        r"(.+)(?:_\d{1,5}){4}",  # SAHI: harbour_0_0_512_512
-        r"(.+?)[_-]+(?:tile|patch|crop|chip|slice)[_-]?\d+",
-        r"(.+?)[_-]+(?:x|y|r|row)[_-]?\d+[_-]*(?:x|y|c|col)[_-]?\d+",
-        r"(.*[^_-])(?:[_-]+\d{1,5}){2}",  # a row and a column, or two offsets
-    )
-]
-_NUMBERED = re.compile(r"(.*\d)[_-]\d{1,2}")
-
-
-def photo_name(sample: Sample) -> str | None:
-    """The photo from which Roboflow made an image, with or without augmenting it."""
-    return match[1] if (match := _ROBOFLOW.fullmatch(folded(sample.path.stem))) else None
 
 
 def versions(samples: Sequence[Sample]) -> Groups:
@@ -43,25 +24,15 @@ def versions(samples: Sequence[Sample]) -> Groups:
 def families(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
     """Copies, augmented siblings, tiles of one scene and rasters that overlap, by name.
 
-    A family goes by its shortest name, which adding a copy or another tile doesn't change.
+    A family goes by its shortest name, which another tile or a "copy of" doesn't change.
     """
-    stems = [photo_name(sample) or folded(sample.path.stem) for sample in samples]
-    names = dict(zip(samples, _scene_names([_AUGMENTED.sub("", s) for s in stems]), strict=True))
+    names = dict(zip(samples, scene_names(samples), strict=True))
     derived = (name if name != folded(s.path.stem) else None for s, name in names.items())
     links = [*versions(samples), *_by_name(samples, derived), *_overlapping(samples)]
     named: dict[str, list[Sample]] = defaultdict(list)
     for family in _joined(samples, links):
         named[min((len(names[s]), names[s]) for s in family)[1]] += family
     return named
-
-
-def _scene_names(stems: list[str]) -> list[str]:
-    scenes = [next((m[1] for p in _TILES if (m := p.fullmatch(stem))), stem) for stem in stems]
-    if len(set(scenes)) == 1:  # so in site_3_07 the 3 may be the scene, and not a row
-        numbered = [_NUMBERED.fullmatch(stem) for stem in stems]
-        if all(numbered):
-            return [match[1] for match in numbered if match]
-    return scenes
 
 
 def _by_name(samples: Sequence[Sample], sources: Iterable[str | None]) -> Groups:

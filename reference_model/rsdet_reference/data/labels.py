@@ -36,7 +36,7 @@ class Labels:
     in_shares: bool = False  # boxes are shares of the image, not pixels
     split_is_stated: bool = False  # by the format, so that lists and folders have no say
     held_out: bool = False  # the reader made the val split
-    strays: int = 0  # boxes outside images that have few inside
+    strays: list[Path] = field(default_factory=list)  # the image of each box that is far outside
     problems: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     missing: Counter[Split] = field(default_factory=Counter)
 

@@ -9,9 +9,10 @@ from dataclasses import replace
 
 from rsdet_reference.data.dataset import SPLITS, Dataset, Sample, Split
 from rsdet_reference.data.identity import file_key, pixel_keys
-from rsdet_reference.data.kinship import families, photo_name
+from rsdet_reference.data.kinship import families, versions
+from rsdet_reference.data.scene_names import photo_name
 from rsdet_reference.data.splits import without_leaks
-from rsdet_reference.text import text_hash
+from rsdet_reference.text import folded, text_hash
 
 # For each split, a text of marks for each image. The key "inherited" has those that earlier runs
 # trained on. A mark without a colon is a `file_key`.
@@ -53,42 +54,43 @@ def _recalled(data: Dataset, memory: Memory, unseen: Split | None) -> Dataset:
     # The training images of a given split stay there, unless some were held out.
     movable = not data.own_split or data.held_out
     samples = [s for s in data.samples if not s.left_out and (movable or s.split != "train")]
-    marks = _marks(data, samples, any(":" not in mark for mark in known))
-    present = {mark for own in marks.values() for mark in own if not mark.startswith(_PHOTO)}
-
-    def found(split: Split) -> int:
-        return sum(not present.isdisjoint(image.split()) for image in memory[split])
+    marks = _marks(data, samples, by_file := any(":" not in mark for mark in known))
 
     def side(group: Sequence[Sample]) -> Split | None:
         sides = {known.get(mark) for sample in group for mark in marks[sample]}
         return next((split for split in SPLITS if split in sides), None)
 
-    same = 2 * sum(map(found, SPLITS)) > sum(len(memory[split]) for split in SPLITS)
-    if unseen and (same or found("test")):
-        lost = len(memory["test"]) - found("test")
-        data = replace(
-            data, missing={**data.missing, "test": max(lost, data.missing.get("test", 0))}
-        )
     ours = [s for s in samples if not data.own_split or (data.held_out and s.split != "test")]
-    splits: dict[Sample, Split] = {}
-    new: list[Sample] = []
-    for family in families(ours).values():
-        if not (split := side(family)):
-            new += family
-        elif (split == "val" and data.held_out) or (split == "test" and not data.own_split):
-            splits |= dict.fromkeys(family, split)
-        else:
-            splits |= dict.fromkeys(family, "train")
-    if unseen and not data.own_split:
+    # An image that the weights know keeps its side. A new one takes that of its family.
+    sides: dict[Sample, Split] = {}
+    for group in (*families(ours).values(), *versions(ours)):
+        if split := side(group):
+            kept = data.held_out if split == "val" else not data.own_split
+            sides |= dict.fromkeys(group, split if kept else "train")
+    if unseen:
+        found = _found(memory, marks)
+        same = 2 * sum(found.values()) > sum(len(memory[split]) for split in SPLITS)
+        if (same or found["test"]) and found["test"] < len(memory["test"]):
+            lost = len(memory["test"]) - _found(memory, _marks(data, data.samples, by_file))["test"]
+            data = replace(
+                data, missing={**data.missing, "test": max(lost, data.missing.get("test", 0))}
+            )
+        new = [] if data.own_split else [sample for sample in ours if sample not in sides]
         # Images that were added to the run's dataset don't change its test.
-        splits |= dict.fromkeys(new, "train" if same else unseen)
+        sides |= dict.fromkeys(new, "train" if same else unseen)
         if same or unseen == "test":
             what = "Left out of the test" if same else "Took as test images"
             data = data.noting(f"{what} those that are new since training", new)
     given = set(samples).difference(ours)
     learned = [s for s in samples if s in given and side([s]) == "train"]
     data = data.noting("Left out val or test images that the weights have learned from", learned)
-    return data.with_splits(splits, left_out=learned)
+    return data.with_splits(sides, left_out=learned)
+
+
+def _found(memory: Memory, marks: Mapping[Sample, list[str]]) -> dict[Split, int]:
+    """How many of each split's images are there themselves, and not just as a sibling."""
+    present = {mark for own in marks.values() for mark in own if not mark.startswith(_PHOTO)}
+    return {k: sum(not present.isdisjoint(image.split()) for image in memory[k]) for k in SPLITS}
 
 
 def _all_in(memory: Memory, *keys: str) -> set[str]:
@@ -108,7 +110,9 @@ def _marks(
     for sample in samples:
         own = [_PIXELS + pixels[sample]] if sample in pixels else []
         if uses[layouts.get(sample, "")] == 1:
-            own.append(_LABELS + short(data.name_of(sample).rpartition(".")[0], layouts[sample]))
+            own.append(
+                _LABELS + short(photo_name(sample) or folded(sample.path.stem), layouts[sample])
+            )
         # Many datasets number their photos, so a number alone proves nothing.
         if (photo := photo_name(sample)) and not photo.isdecimal():
             own.append(_PHOTO + short(photo))

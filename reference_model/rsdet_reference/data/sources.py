@@ -13,7 +13,7 @@ from rsdet_reference.boxes import Objects, objects_in, rescale_boxes
 from rsdet_reference.data.dataset import Sample
 from rsdet_reference.data.tiling import tile_of
 from rsdet_reference.imagery import Bands, Shape, Window, open_scene
-from rsdet_reference.imagery.nodata import collar_of
+from rsdet_reference.imagery.nodata import Collar, collar_of
 from rsdet_reference.imagery.picture import Picture
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.imagery.scene import cut
@@ -40,7 +40,7 @@ class Sources:
         """Decoded images are kept, up to `memory` bytes."""
         self.bands, self._side, self._room = bands, scale.tile if scale else 0, memory
         self._decoded: OrderedDict[int, Tensor] = OrderedDict()
-        self._collars: dict[int, float | None] = {}
+        self._collars: dict[int, Collar | None] = {}
         self._sources = [
             _Source(
                 s.path,
@@ -90,12 +90,11 @@ class Sources:
         if index not in self._decoded:
             with open_scene(self._sources[index].path) as scene:
                 bands = self.bands.for_scene(scene)
-                if index not in self._collars:
-                    self._collars[index] = collar_of(scene)
-                collar = self._collars[index]
                 if self.is_tiled(index) and not isinstance(scene, Picture):  # read by windows
-                    return bands.read(scene, window, collar)[0]
-                self._decoded[index] = bands.read(scene, scene.whole, collar)[0]
+                    if index not in self._collars:
+                        self._collars[index] = collar_of(scene)
+                    return bands.read(scene, window, self._collars[index])[0]
+                self._decoded[index] = bands.read(scene, scene.whole, collar_of(scene))[0]
             self._room -= self._decoded[index].nbytes
             while self._room < 0 and len(self._decoded) > 1:
                 self._room += self._decoded.popitem(last=False)[1].nbytes

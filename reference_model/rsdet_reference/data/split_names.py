@@ -5,9 +5,9 @@ import re
 from rsdet_reference.data.dataset import Split
 
 _SPLITS: dict[str, Split] = {
-    "train|training|trainval": "train",
-    "val|valid|validation|eval|evaluation": "val",
-    "test|testing|holdout|heldout": "test",
+    "train|training|trainval|trn|训练集?": "train",
+    "val|valid|validation|eval|evaluation|验证集?": "val",
+    "test|testing|holdout|heldout|tst|测试集?": "test",
 }
 _FILLER = "(?:data|sets?|splits?|lists?|images?|imgs?|files?|names?|ids?)"
 _WORDS = {re.compile(f"(?:{words}){_FILLER}*"): split for words, split in _SPLITS.items()}
@@ -21,12 +21,12 @@ def split_named(name: str) -> Split | None:
 def split_plainly_named(name: str) -> Split | None:
     """From a name that says nothing else, as train_list does and test_inshore doesn't."""
     words = [word for word in _words(name) if not re.fullmatch(_FILLER, word)]
-    plain = len(words) == 1 and not re.search(r"[^a-zA-Z _-]", name)
+    plain = len(words) == 1 and not re.search(r"[^a-zA-Z一-鿿 _-]", name)
     return _split_of_word(words[0]) if plain else None
 
 
 def _words(name: str) -> list[str]:
-    text = " ".join(re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)).lower()
+    text = " ".join(re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[一-鿿]+", name)).lower()
     return re.sub(r"(?<=h[oe]ld) (?=out)|(?<=train) (?=val\b)", "", text).split()
 
 

@@ -22,6 +22,9 @@ def complete_split(data: Dataset, holdout: bool) -> Dataset:
     for split in wanted:
         for name in _drawn(free, split):
             splits |= dict.fromkeys(free.pop(name), split)
+    if not (data.own_split or splits) and len(data.samples) > 2:
+        what = "Made no test, as all images are of one scene or needed for a class; see --splits"
+        data = data.noting(what, data.samples)
     return data.with_splits(splits)
 
 

@@ -48,7 +48,9 @@ class Tree:
         """The split that a folder's path names. The root's name must be plainly one."""
         parts = folder.relative_to(self.root).parts
         # A plain name and the outermost first: test/train and test/train_station hold classes.
-        for split in (*map(split_plainly_named, parts), *map(split_named, reversed(parts))):
+        # But train/holdout is held out.
+        plain = sorted(map(split_plainly_named, parts), key=lambda split: split == "train")
+        for split in (*plain, *map(split_named, reversed(parts))):
             if split:
                 return split
         name = self.root.absolute().name

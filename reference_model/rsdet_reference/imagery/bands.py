@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rsdet_reference.errors import InputError
-from rsdet_reference.imagery.nodata import collar_of, missing, no_data, saturated
+from rsdet_reference.imagery.nodata import Collar, collar_of, missing, no_data, saturated
 from rsdet_reference.imagery.opening import ImageLike, open_scene
 from rsdet_reference.imagery.scene import ArrayScene, Scene, Window
 from rsdet_reference.imagery.tiles import tile_grid
@@ -55,7 +55,9 @@ class Bands:
             )
         return replace(self, chosen=tuple(chosen))
 
-    def read(self, scene: Scene, window: Window, collar: float | None) -> tuple[Tensor, np.ndarray]:
+    def read(
+        self, scene: Scene, window: Window, collar: Collar | None
+    ) -> tuple[Tensor, np.ndarray]:
         """A window as the model's channels, and which pixels were painted black as no-data."""
         assert self.chosen
         pixels, alpha = scene.read(window), scene.bands not in self.chosen
@@ -96,7 +98,8 @@ class Bands:
         too_dark = max(low / _FAR, high / _FAR**2, 1 if shares else 0)
         least, middle, most = np.percentile(values, (0, 50, 100))
         # Decibels are mostly negative, and power or amplitude never is.
-        decibels = middle < min(-1, _FAR * low) or (low + high < 0 <= least)
+        negative = middle < min(-1, _FAR * low) or (least < -1 < low and most < min(100, high / 4))
+        decibels = negative or (low + high < 0 <= least)
         if decibels or middle > high + _FAR * (high - low) or 0 < most <= too_dark:
             raise InputError(
                 f"{scene.name} has values from {least:g} to {most:g}, but the model was trained on "
@@ -186,7 +189,7 @@ def sample_values(scene: Scene, chosen: Sequence[int]) -> list[np.ndarray]:
     return [band[~missing(band, scene.nodata)] for band in pixels]
 
 
-def _strip_of(scene: Scene, collar: float | None) -> np.ndarray:
+def _strip_of(scene: Scene, collar: Collar | None) -> np.ndarray:
     """The first tile's worth of valid pixels, as (bands, count)."""
     for row in tile_grid(*scene.shape, _SEARCH_SIDE, 0):
         for window in row:

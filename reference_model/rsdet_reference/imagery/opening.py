@@ -19,7 +19,7 @@ from rsdet_reference.imagery.scene import ArrayScene, Scene
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor | Scene
 
 RASTER_SUFFIXES = {".jp2", ".tif", ".tiff", ".vrt"}
-IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".webp", *RASTER_SUFFIXES}
+IMAGE_SUFFIXES = {".bmp", ".jfif", ".jpeg", ".jpg", ".png", ".webp", *RASTER_SUFFIXES}
 
 
 def list_images(folder: Path) -> list[Path]:

@@ -47,8 +47,8 @@ class Place:
             east, north = np.radians(degrees).T
             ring = np.cos(north)
             metres = _EARTH_RADIUS * np.c_[ring * np.cos(east), ring * np.sin(east), np.sin(north)]
-        elif self.crs.is_projected:
-            metres = self.in_own_crs(points) * self.crs.linear_units_factor[1]
+        elif self.crs.is_projected or self.crs.units_factor[0] == "metre":  # as a site's grid is
+            metres = self.in_own_crs(points) * self.crs.units_factor[1]
         else:
             return None
         down, across = np.linalg.norm(metres[1:] - metres[0], axis=1).tolist()

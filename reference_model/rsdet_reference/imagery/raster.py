@@ -37,6 +37,7 @@ def open_raster(path: Path) -> Iterator["Raster"]:
             first = files.enter_context(open_local(path))
             names = first.subdatasets[1:] if first.driver == "GTiff" else []
             pages = [files.enter_context(rasterio.open(name, driver="GTiff")) for name in names]
+            pages = [page for page in pages if 4 * page.width > first.width]  # no thumbnails
             raster = Raster([first, *pages], str(path))
         yield raster
 
@@ -74,7 +75,7 @@ class Raster(Scene):
     @cached_property
     def place(self) -> Place | None:
         crs, grid = self._file.crs, self._file.transform
-        if not crs or not (crs.is_geographic or crs.is_projected) or grid.is_identity:
+        if not crs or grid.is_identity:
             return None
         return Place(crs, np.reshape(grid[:6], (2, 3)), *self.shape)
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from rsdet_reference.boxes import Detections
-from rsdet_reference.files import appending, replacing
+from rsdet_reference.files import append, replacing
 from rsdet_reference.imagery import Window
 from rsdet_reference.inference.outputs import Record
 
@@ -49,8 +49,7 @@ class Journal:
             partial.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
 
     def add(self, line: Record) -> None:
-        with appending(self.path) as file:
-            file.write(f"{json.dumps(line)}\n")
+        append(self.path, f"{json.dumps(line)}\n".encode())
 
     def tiles_of(self, stamp: str) -> "_Tiles":
         return _Tiles(self, stamp, self._tiles.pop(stamp, []))

@@ -1,6 +1,7 @@
 """Detections as files for other programs: CSV, COCO results and GeoJSON."""
 
 import csv
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,27 +13,30 @@ from shapely.geometry import mapping
 from shapely.geometry.polygon import orient
 
 from rsdet_reference.boxes import Detections
-from rsdet_reference.files import appending, replacing, write_json
+from rsdet_reference.files import replacing, write_json
 from rsdet_reference.imagery.place import Place, unwrapped
 from rsdet_reference.text import as_cell
+
+_COLUMNS = "image class category_id score x1 y1 x2 y2 longitude latitude"
 
 Record = dict[str, Any]  # an image or a detection, as predictions.json has them
 
 
 def write_csv(path: Path, images: Sequence[Record]) -> None:
     with replacing(path) as partial:
-        partial.write_bytes(b"image,class,category_id,score,x1,y1,x2,y2,longitude,latitude\r\n")
-        add_to_csv(partial, *images)
+        partial.write_bytes(as_csv(images))
 
 
-def add_to_csv(path: Path, *images: Record) -> None:
-    with appending(path) as file:
-        writer = csv.writer(file)
-        for image in images:
-            for found in image["detections"]:
-                names = as_cell(image["image"]), as_cell(found["class"])
-                place = *found["box"], *found.get("centre", ("", ""))
-                writer.writerow([*names, found["category_id"], found["score"], *place])
+def as_csv(images: Sequence[Record], header: bool = True) -> bytes:
+    writer = csv.writer(text := io.StringIO())
+    if header:
+        writer.writerow(_COLUMNS.split())
+    for image in images:
+        for found in image["detections"]:
+            names = as_cell(image["image"]), as_cell(found["class"])
+            place = *found["box"], *found.get("centre", ("", ""))
+            writer.writerow([*names, found["category_id"], found["score"], *place])
+    return text.getvalue().encode(errors="backslashreplace")
 
 
 def write_coco_results(path: Path, images: Sequence[Record]) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from rsdet_reference.boxes import Detections
 from rsdet_reference.console import progress_bar, say
 from rsdet_reference.data.dataset import Problem
 from rsdet_reference.errors import InputError
-from rsdet_reference.files import claimed, out_folder, write_json
+from rsdet_reference.files import append, claimed, is_our_picture, out_folder, write_json
 from rsdet_reference.imagery import open_scene
 from rsdet_reference.imagery.drawing import draw_detections, save_picture
 from rsdet_reference.imagery.opening import RASTER_SUFFIXES
@@ -21,7 +22,7 @@ from rsdet_reference.inference.detector import Detector
 from rsdet_reference.inference.journal import Journal
 from rsdet_reference.inference.outputs import Record
 from rsdet_reference.inference.scanning import ByTile
-from rsdet_reference.inference.sources import Source, read_sources
+from rsdet_reference.inference.sources import Source, read_sources, with_picture_names
 from rsdet_reference.models.weights import ModelCard
 from rsdet_reference.text import text_hash
 
@@ -56,12 +57,16 @@ def predict_files(
     if resume and (overwrite or not out):
         raise InputError("--resume needs the folder of the results as --out, and no --overwrite")
     paths = list(map(Path, [source] if isinstance(source, str | os.PathLike) else source))
-    sources, card = read_sources(paths, detector.card, Path(out) if out else None)
+    sources, card = read_sources(paths, detector.card)
     out, run = out_folder(out, "runs/predict"), _run_key(detector, card, threshold)
     with claimed(out):
         journal = _earlier(out, run, sources) if resume else None
-        if not (journal or overwrite):
-            _refuse_to_replace(out, sources)
+        kept = {r["image"]: r["picture"] for r in journal.images.values()} if journal else {}
+        sources = with_picture_names(sources, out, kept)
+        if not overwrite:
+            _refuse_to_replace(
+                out, [s for s in sources if str(s.image) not in kept], resumed=bool(journal)
+            )
         journal = journal or Journal(out / _JOURNAL, run)
         done = {s: journal.images.get(_stamp(s.image)) for s in sources}
         images = {s: record | {"image_id": s.id} for s, record in done.items() if record}
@@ -78,7 +83,8 @@ def predict_files(
                         failures.append(str(error))
                         continue
                     journal.add(images[own])
-                    outputs.add_to_csv(out / _TABLE, images[own])
+                    with suppress(PermissionError):  # a spreadsheet may have it open for now
+                        append(out / _TABLE, outputs.as_csv([images[own]], header=False))
         finally:  # also after Ctrl-C
             report = {
                 "format_version": FORMAT_VERSION,
@@ -125,8 +131,11 @@ def _earlier(out: Path, run: str, sources: Sequence[Source]) -> Journal | None:
             report = json.loads((out / _REPORT).read_bytes())
             journal = Journal(path, report["run"])
             journal.images = {image["stamp"]: image for image in report["images"]}
+            table = outputs.as_csv(report["images"])
         except (KeyError, TypeError, ValueError):
-            journal = Journal(path, "")
+            journal, table = Journal(path, ""), b""
+        if table and (out / _TABLE).exists() and (out / _TABLE).read_bytes() != table:
+            raise InputError(f"{out / _TABLE} was edited; rename it, or choose another --out")
     else:
         return None
     remedy = "repeat that command with --resume, or choose another --out"
@@ -139,9 +148,12 @@ def _earlier(out: Path, run: str, sources: Sequence[Source]) -> Journal | None:
     return journal
 
 
-def _refuse_to_replace(out: Path, sources: Sequence[Source]) -> None:
-    own = (name for s in sources for name in (s.picture, s.picture.with_suffix(".geojson")))
-    for name in (*map(Path, (_JOURNAL, _REPORT, _TABLE, _COCO)), *own):
+def _refuse_to_replace(out: Path, sources: Sequence[Source], resumed: bool) -> None:
+    names = [] if resumed else [*map(Path, (_JOURNAL, _REPORT, _TABLE, _COCO))]
+    for picture in (source.picture for source in sources):
+        if not (resumed and is_our_picture(out / picture)):  # which comes before its layer
+            names += [picture, picture.with_suffix(".geojson")]
+    for name in names:
         if (out / name).exists():
             raise InputError(
                 f"{out} holds {name} already; replace it with --overwrite, go on with an "

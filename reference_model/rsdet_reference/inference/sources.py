@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -24,12 +24,10 @@ _LONGEST_STEM = 200  # bytes; file systems take 255, and a partial file's name a
 class Source(NamedTuple):
     image: Path
     id: int | str | None  # for COCO results
-    picture: Path  # within the folder of the results
+    picture: Path  # within the folder of the results; until it is named, its subfolder
 
 
-def read_sources(
-    paths: Sequence[Path], card: ModelCard, out: Path | None
-) -> tuple[list[Source], ModelCard]:
+def read_sources(paths: Sequence[Path], card: ModelCard) -> tuple[list[Source], ModelCard]:
     """Each image once, and a card with the class ids that fit them."""
     if missing := [path for path in paths if not path.exists()]:
         raise InputError(f"{missing[0]} does not exist; give an image or a folder of images")
@@ -37,25 +35,22 @@ def read_sources(
         folders = _images_with_their_folders(paths)
         numbers = {int(image.stem): image for image in folders if image.stem.isdecimal()}
         ids = list(numbers) if len(numbers) == len(folders) else range(1, len(folders) + 1)
-        return list(map(Source, folders, ids, _picture_names(folders, out))), card
+        return list(map(Source, folders, ids, folders.values())), card
     if len(paths) > 1:
         raise InputError("a COCO JSON file gives the images' ids, so it must be the only source")
     data = read_dataset(paths[0], splits="none", label_size="real")
     for note in data.notes:
         say(note)
-    pictures = _picture_names({sample.path: Path() for sample in data.samples}, out)
-    sources = [Source(s.path, s.id, p) for s, p in zip(data.samples, pictures, strict=True)]
-    return sources, _with_ids_of(data, card)
+    return [Source(s.path, s.id, Path()) for s in data.samples], _with_ids_of(data, card)
 
 
 def _images_with_their_folders(paths: Sequence[Path]) -> dict[Path, Path]:
     """For each image the folder of its picture, which mirrors the source's tree."""
-    if not paths:
-        raise InputError("give an image or a folder of images")
     found: dict[Path, tuple[Path, Path]] = {}
     for path in paths:
         if not path.is_dir():
-            found.setdefault(path.parent.resolve() / path.name, (path, Path()))
+            if not is_our_picture(path):  # which a shell's *.jpg would bring along
+                found.setdefault(path.parent.resolve() / path.name, (path, Path()))
             continue
         top = Path(path.resolve().name if len(paths) > 1 else "")
         if not (images := _users_images(path)):
@@ -63,6 +58,8 @@ def _images_with_their_folders(paths: Sequence[Path]) -> dict[Path, Path]:
         for image in images:
             place = image, top / image.parent.relative_to(path)
             found.setdefault(image.parent.resolve() / image.name, place)
+    if not found:
+        raise InputError("give images or folders of images, and not pictures that rsdet drew")
     return dict(found.values())
 
 
@@ -78,21 +75,28 @@ def _users_images(root: Path) -> list[Path]:
     ]
 
 
-def _picture_names(folders: dict[Path, Path], out: Path | None) -> list[Path]:
-    """Never an image's own name, and different for each, also without the file type."""
+def with_picture_names(
+    sources: Sequence[Source], out: Path, kept: Mapping[str, str]
+) -> list[Source]:
+    """Never an image's own name, and different for each, also without the file type.
+
+    `kept` has the pictures of the images that an earlier call has done.
+    """
 
     def name(path: Path) -> str:
         return str(path).casefold()
 
-    root = out.resolve() if out else Path()
-    taken, names = {name(image.parent.resolve() / image.stem) for image in folders}, []
-    for image, folder in folders.items():
+    root, named = out.resolve(), []
+    taken = {name(image.parent.resolve() / image.stem) for image, _, _ in sources}
+    taken |= {name((root / picture).with_suffix("")) for picture in kept.values()}
+    for image, number, folder in sources:
         stem = os.fsencode(image.stem)[:_LONGEST_STEM].decode(errors="ignore") + _SUFFIX
-        stems = (f"{stem}{number if number > 1 else ''}" for number in count(1))
+        stems = (f"{stem}{n if n > 1 else ''}" for n in count(1))
         free = next(stem for stem in stems if name(root / folder / stem) not in taken)
         taken.add(name(root / folder / free))
-        names.append(folder / (free + (".png" if image.suffix.lower() == ".png" else ".jpg")))
-    return names
+        new = folder / (free + (".png" if image.suffix.lower() == ".png" else ".jpg"))
+        named.append(Source(image, number, Path(kept.get(str(image), new))))
+    return named
 
 
 def _with_ids_of(data: Dataset, card: ModelCard) -> ModelCard:

@@ -116,12 +116,23 @@ def test_a_doubt_about_the_unit_stops(tmp_path, inside, message):
         read_voc(tmp_path, inside)
 
 
-def test_one_box_outside_its_image_is_a_slip_and_two_are_not(tmp_path):
-    files = write_labelled(tmp_path, "dota", "images", "labels", range(4))
-    files[0].write_text(ROWS["dota"](100, 10, 120, 30))
+def test_a_few_boxes_outside_their_images_are_slips_and_many_are_not(tmp_path):
+    files = write_labelled(tmp_path, "dota", "images", "labels", range(6))
+    for file in files[:2]:
+        file.write_text(ROWS["dota"](100, 10, 120, 30))
     assert len(read_dataset(tmp_path).samples[0].boxes) == 0
-    files[1].write_text(ROWS["dota"](10, 70, 30, 90))
-    with pytest.raises(InputError, match=r"1\.png .* those of a larger image"):
+    files[2].write_text(ROWS["dota"](50, 40, 150, 90))
+    with pytest.raises(InputError, match=r"0\.png .* those of a larger image"):
+        read_dataset(tmp_path)
+    assert len(read_dataset(tmp_path, label_size="real").samples) == 6
+
+
+def test_percent_is_not_taken_for_pixels(tmp_path):
+    Image.new("RGB", (800, 600)).save(tmp_path / "a.png")
+    write_text(
+        tmp_path / "a.txt", "".join(ROWS["dota"](n, n, n + 7, n + 6) for n in range(0, 91, 9))
+    )
+    with pytest.raises(InputError, match="as percent would"):
         read_dataset(tmp_path)
 
 
@@ -166,7 +177,10 @@ def test_a_copied_dataset_reads_its_own_files(tmp_path, settings):
     new = shutil.copytree(old, tmp_path / "new")
     (elsewhere := tmp_path / "settings").mkdir()
     shutil.copy(old / "data.yaml", elsewhere)
-    for given, folder in {new: new, new / "data.yaml": new, old: old, elsewhere: old}.items():
+    for top in (old, new):
+        write_text(top / "cfg/data.yaml", (old / "data.yaml").read_text())
+    ways = {new / "data.yaml": new, old / "data.yaml": old, elsewhere: old}
+    for given, folder in (ways | {new / "cfg": new} if "path" in settings else ways).items():
         data = read_dataset(given)
         assert [(s.path.parents[2], s.split) for s in data.samples] == [
             (folder, "train"),

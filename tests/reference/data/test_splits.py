@@ -8,6 +8,7 @@ from PIL import Image, PngImagePlugin
 from rasterio.transform import Affine
 
 from rsdet_reference import InputError, read_dataset
+from rsdet_reference.data.kinship import families
 from tests.reference.datasets import (
     ROWS,
     coco_document,
@@ -54,6 +55,10 @@ def test_a_tiny_dataset_has_a_test_image_and_trains_every_class(tmp_path):
         "scene_{0}_tile_{1}",
         "site_{0}_{1}",
         "{0}_aug{1}",
+        "P{0:04}_{1:04}",
+        "scene{0}_{1}00x0",
+        "scene{0}_(0,{1}12)",
+        "aug{1}_photo{0}",
     ],
 )
 def test_siblings_and_tiles_of_one_scene_stay_on_one_side(tmp_path, name):
@@ -61,6 +66,43 @@ def test_siblings_and_tiles_of_one_scene_stay_on_one_side(tmp_path, name):
     found = sides(read_dataset(tmp_path, holdout=True))
     assert {*found.values()} == {"train", "val", "test"}
     assert all(len({found[name.format(n, part)] for part in range(3)}) == 1 for n in range(30))
+
+
+@pytest.mark.parametrize("name", ["IMG_2023_{:04}", "ship_chip_{:04}", "2023-05-01_{:03}", "a_{}"])
+def test_a_running_number_makes_no_scene(tmp_path, name):
+    found = sides(read_dataset(write_noise(tmp_path, map(name.format, range(60)))))
+    assert 5 < [*found.values()].count("test") < 30
+
+
+def test_a_grid_of_offsets_is_one_scene_however_much_of_the_dataset_it_is(tmp_path):
+    grid = [f"{x}_{y}" for x in (0, 400, 800) for y in (0, 400)]
+    data = read_dataset(write_noise(tmp_path / "north", grid))
+    assert ({s.split for s in data.samples}, data.notes[0][:12]) == ({"train"}, "Made no test")
+    write_noise(
+        tmp_path / "south", [f"{name}0" for name in grid[1::2]] + ["0_8000", "400_8000", "800_8000"]
+    )
+    kin = families(read_dataset(tmp_path).samples)
+    assert {name: len(family) for name, family in kin.items()} == {"north/": 6, "south/": 6}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("split.csv", "image,split\n0.png,train\n1.png,test"),
+        ("splits.json", '{"train": ["0", "1"]}'),
+    ],
+)
+def test_a_split_in_a_form_that_we_do_not_read_is_not_reshuffled(tmp_path, name, text):
+    write_text(write_noise(tmp_path, range(3)) / name, text)
+    with pytest.raises(InputError, match=f"{name} seems to hold a split"):
+        read_dataset(tmp_path)
+
+
+def test_a_val_split_that_repeats_the_training_images_is_none(tmp_path):
+    for number, split in enumerate("ab"):
+        write_labelled(tmp_path, "yolo", f"{split}/images", f"{split}/labels", [number])
+    write_text(tmp_path / "data.yaml", "train: a/images\nval: a/images\ntest: b/images\nnc: 1")
+    assert sides(read_dataset(tmp_path)) == {"0": "train", "1": "test"}
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg"])
@@ -124,6 +166,7 @@ def test_ssdds_test_stays_whole(real_data):
         ("traindata", "valdata", "testdata"),
         ("training_images", "validation", "holdout"),
         ("rest", "val2020", "held-out"),
+        ("训练集", "验证集", "训练集/holdout"),
     ],
 )
 def test_how_people_name_their_folders(tmp_path, folders):
@@ -139,7 +182,7 @@ def test_how_people_name_their_folders(tmp_path, folders):
         (("train_list.txt", "holdout_list.txt"), "images/{}.png"),
         (("splits/trainlist.txt", "splits/testlist.txt"), "C:\\set\\{}.PNG 1"),
         (("ships_train.txt", "ships_test.txt"), "{}"),
-        (("train.csv", "test.csv"), "{}.png,ship"),
+        (("train.csv", "test.csv"), "7,{}.png,ship"),
     ],
 )
 def test_lists_are_followed_in_every_format(tmp_path, format, names, row):

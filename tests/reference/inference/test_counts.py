@@ -186,6 +186,19 @@ def test_scan_drops_any_detectors_boxes_on_no_data(tmp_path):
     assert boxes.tolist() == [[5, 5, 15, 15]]
 
 
+def test_a_white_collar_survives_jpeg(tmp_path):
+    pixels = field(4, 4)
+    pixels[:, np.add(*np.mgrid[:96, :96]) > 163] = 255
+    Image.fromarray(pixels.transpose(1, 2, 0)).save(tmp_path / "a.jpg", quality=85)
+    assert len(blob_detector().predict(tmp_path / "a.jpg").boxes) in (15, 16)  # one is cut
+
+
+def test_white_objects_on_seams_are_no_collar():
+    pixels = field(8, 8)
+    pixels[pixels > 128], pixels[:, -5:, -5:] = 255, 255
+    assert len(blob_detector(scale=SCALE).predict(torch.from_numpy(pixels)).boxes) == 64
+
+
 def test_a_white_background_is_no_collar():
     pixels = torch.from_numpy(np.where(field(4, 4) > 128, 0, 255).astype(np.uint8))
     shadows = BlobFinder(is_object=lambda grey: grey < 0.05)
@@ -204,6 +217,7 @@ def test_a_white_roof_inside_a_white_collar_is_an_object(tmp_path):
         ("float32", np.finfo("float32").min),
         ("float32", 9.96921e36),
         ("float32", -999),
+        ("float32", 65535),
         ("float64", np.finfo("float64").min),
         ("int16", -9999),
         ("int16", 32767),

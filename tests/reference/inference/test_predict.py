@@ -120,6 +120,20 @@ def test_resume_takes_new_and_changed_images_but_no_other_settings(images, tmp_p
         predict_files(blob_detector(), images / "a", out, resume=True)
 
 
+def test_resume_replaces_nothing_that_is_not_its_own(images, tmp_path):
+    first, second = images / "a/0.png", images / "0.png"
+    out = predict_files(blob_detector(), first, tmp_path / "out").out
+    mine = write_text(out / "0_boxes2.geojson", "mine")
+    with pytest.raises(InputError, match=r"0_boxes2\.geojson already"):
+        predict_files(blob_detector(), [second, first], out, resume=True)
+    mine.unlink()
+    report = predict_files(blob_detector(), [second, first], out, resume=True).report
+    assert [image["picture"] for image in report["images"]] == ["0_boxes2.png", "0_boxes.png"]
+    write_text(out / "predictions.csv", "with my remarks")
+    with pytest.raises(InputError, match="was edited"):
+        predict_files(blob_detector(), [second, first], out, resume=True)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
 def test_no_file_name_stops_the_others(images, tmp_path):
     for name in ("港" * 83 + ".png", os.fsdecode(b"caf\xe9.png")):

@@ -1,6 +1,7 @@
 """Pascal VOC's XML, a file for each image, and its relatives in DIOR, RSOD, SSDD and FAIR1M."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 
 from rsdet_reference.data.formats.sniffing import folders_like
@@ -28,16 +29,17 @@ def read(path: Path, tree: Tree) -> Labels:
     return labels
 
 
-def _annotations(file: Path, holder: Element) -> list[Annotation]:
+def _annotations(file: Path, holder: Iterable[Element]) -> list[Annotation]:
     """The objects at any depth. A shape that belongs to none would be an object lost."""
     found = []
     for element in holder:
         if (tag := _tag(element)) == "object":
             try:
-                found.append(_annotation(_children(element)))
+                found += _of_object(element)
             except ValueError as error:
                 place = f"{file}, line {element.sourceline}"
                 raise InputError(f"{place}: in this object, {error}") from error
+            found += _annotations(file, element.findall("object"))
         elif tag in _SHAPES:
             raise InputError(f"{file}, line {element.sourceline}: this <{tag}> is in no <object>")
         elif len(element):
@@ -45,19 +47,22 @@ def _annotations(file: Path, holder: Element) -> list[Annotation]:
     return found
 
 
-def _annotation(parts: dict[str, Element]) -> Annotation:
+def _of_object(element: Element) -> list[Annotation]:
+    parts = _children(element)
     named = _children(parts["possibleresult"]) if "possibleresult" in parts else parts
     if not (name := _text(named, "name")):
         raise ValueError("it has no <name>")
-    box = next(filter(None, (_box(parts[tag]) for tag in _SHAPES if tag in parts)), None)
-    if not box:
+    tags = (parts[shape].tag for shape in _SHAPES if shape in parts)
+    by_tag = (list(filter(None, map(_box, element.iterchildren(tag)))) for tag in tags)
+    if not (boxes := next(filter(None, by_tag), None)):
         raise ValueError("it has no <bndbox> with xmin, ymin, xmax and ymax, and no rotated box")
-    # CVAT keeps an angle beside the unturned box.
+    degrees = _text(parts, "rotation")  # CVAT keeps an angle beside the unturned box
     for attribute in map(_children, parts.get("attributes", ())):
         if _text(attribute, "name") == "rotation":
-            box = turned(box, math.radians(*numbers([_text(attribute, "value")])))
+            degrees = _text(attribute, "value")
+    radians = math.radians(*numbers([degrees])) if degrees else 0
     difficult = _text(parts, "difficult").lower() in ("1", "1.0", "true")
-    return Annotation(box, name, "difficult" if difficult else None)
+    return [Annotation(turned(b, radians), name, "difficult" if difficult else None) for b in boxes]
 
 
 def _box(shape: Element) -> Box | None:

@@ -43,8 +43,10 @@ def read(path: Path, tree: Tree) -> Labels:
     for split, source in sources:
         if images := list(finder.images(source, split)):
             splits.setdefault(split, []).extend(images)
-    # Users who have no split name one folder for them all.
-    if len(splits) > 1 and all(images == splits.get("train") for images in splits.values()):
+    # Ultralytics wants a val split, so users who have none name the training images again.
+    trained = splits.get("train")
+    splits = {split: own for split, own in splits.items() if split == "train" or own != trained}
+    if list(splits) == ["train"]:
         splits = {None: splits["train"]}
     labels.split_is_stated = None not in splits
 

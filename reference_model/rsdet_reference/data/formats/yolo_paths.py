@@ -29,9 +29,20 @@ class Finder:
         absolute = [Path(path) for path in (root, *sources) if Path(path).is_absolute()]
         self._in_place = any(p.resolve().is_relative_to(file.parent.resolve()) for p in absolute)
         self.roots = [file.parent]
-        if root and (stated := self._locate(root, self.roots)):
-            elsewhere = not stated.resolve().is_relative_to(file.parent.resolve())
-            self.roots.insert(elsewhere and Path(root).is_absolute(), stated)
+        if not (root and (stated := self._locate(root, self.roots))):
+            return
+        if self._in_place or not Path(root).is_absolute() or stated != Path(root):
+            self.roots.insert(0, stated)
+            return
+        # A copy has the images beside the file, or as far above it as the original has them.
+        above = list(file.absolute().parents)[1:]
+        twins = (top for top in above if (stated / file.absolute().relative_to(top)).exists())
+        copy = next((top for top in (file.parent, *twins) if self._has_any(sources, top)), None)
+        self.roots = [copy] if copy else [stated, file.parent]
+
+    def _has_any(self, sources: Sequence[str], root: Path) -> bool:
+        found = (self._locate(source, [root]) for source in sources)
+        return any(path and path.absolute().is_relative_to(root.absolute()) for path in found)
 
     def images(self, source: str, split: Split) -> Iterator[Path]:
         """The images in a folder or a list."""

@@ -21,7 +21,7 @@ class Rows:
         self._columns = 5 if keypoints else None
         self._file = Path()
         self._doubtful: list[tuple[Path, list[float]]] = []  # long rows that begin like a box
-        self._has_polygons = False
+        self._polygons = 0  # and the other long rows
 
     def read(self, file: Path) -> list[Annotation]:
         self._file = file
@@ -29,10 +29,11 @@ class Rows:
 
     def refuse_extra_columns(self) -> None:
         """A box with a score and a track id, or with keypoints, would pass for a polygon."""
-        if self._has_polygons:
-            return
-        unlike = [file for file, values in self._doubtful if not _is_an_outline(values)]
-        if 2 * len(unlike) > len(self._doubtful):
+        rows = self._doubtful
+        # Many rows of one length that all begin like a box are no free outlines.
+        uniform = len(rows) >= 10 and len({len(values) for _, values in rows}) == 1
+        unlike = [file for file, values in rows if not _is_an_outline(values, not uniform)]
+        if len(unlike) > max(len(rows) / 2, 4 * self._polygons):
             raise InputError(
                 f"the rows of {unlike[0]} may be polygons, or boxes with extra columns. "
                 f"{_REMEDY}; for a polygon, repeat its first corner at its end"
@@ -55,16 +56,16 @@ class Rows:
         if 0 < width / 2 < min(x, 1 - x) + 0.02 and 0 < height / 2 < min(y, 1 - y) + 0.02:
             self._doubtful.append((self._file, values))
         else:
-            self._has_polygons = True
+            self._polygons += 1
         return Annotation(enclosing(values), label)
 
 
-def _is_an_outline(values: list[float]) -> bool:
-    """A closed ring, a turned rectangle, or more corners in a ring that doesn't cross itself."""
+def _is_an_outline(values: list[float], free: bool) -> bool:
+    """A closed ring, a turned rectangle, or if `free` any longer ring without a crossing."""
     corners = np.reshape(values, (-1, 2))
     if (corners[0] == corners[-1]).all():
         return True
     if len(corners) == 4:  # a rectangle's diagonals share their middle
         apart = corners[0] + corners[2] - corners[1] - corners[3]
         return bool((abs(apart) <= np.ptp(corners, axis=0) / 4).all())
-    return len(corners) > 4 and shapely.LinearRing(corners).is_simple
+    return free and len(corners) > 4 and shapely.LinearRing(corners).is_simple
