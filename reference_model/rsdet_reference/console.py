@@ -19,8 +19,14 @@ def say(text: str) -> None:
     messages.print(text)
 
 
+class _Bar(Progress):
+    def stop(self) -> None:
+        if not self.disable:  # older versions of rich would print an empty line
+            super().stop()
+
+
 def progress_bar(*extra: ProgressColumn, quiet: bool = False) -> Progress:
-    return Progress(
+    return _Bar(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         TaskProgressColumn(),

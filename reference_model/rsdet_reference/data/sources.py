@@ -93,8 +93,8 @@ class Sources:
                 if self.is_tiled(index) and not isinstance(scene, Picture):  # read by windows
                     if index not in self._collars:
                         self._collars[index] = collar_of(scene)
-                    return bands.read(scene, window, self._collars[index])[0]
-                self._decoded[index] = bands.read(scene, scene.whole, collar_of(scene))[0]
+                    return bands.read(scene, window, lambda _: self._collars[index])[0]
+                self._decoded[index] = bands.read(scene, scene.whole)[0]
             self._room -= self._decoded[index].nbytes
             while self._room < 0 and len(self._decoded) > 1:
                 self._room += self._decoded.popitem(last=False)[1].nbytes

@@ -1,6 +1,6 @@
 """Which of a scene's bands a model reads, and how their values are scaled."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -56,12 +56,12 @@ class Bands:
         return replace(self, chosen=tuple(chosen))
 
     def read(
-        self, scene: Scene, window: Window, collar: Collar | None
+        self, scene: Scene, window: Window, collar: Callable[[Scene], Collar | None] = collar_of
     ) -> tuple[Tensor, np.ndarray]:
         """A window as the model's channels, and which pixels were painted black as no-data."""
         assert self.chosen
         pixels, alpha = scene.read(window), scene.bands not in self.chosen
-        absent = no_data(scene, window, pixels, collar, alpha=alpha)
+        absent = no_data(scene, window, pixels, collar(scene), alpha=alpha)
         image = self.prepare(pixels, scene.nodata)
         return (image.masked_fill(torch.from_numpy(absent), 0) if absent.any() else image), absent
 
@@ -135,7 +135,7 @@ RGB = Bands()
 def load_image(image: ImageLike, bands: Bands = RGB) -> Tensor:
     """A whole image as a model's channels; by default as (3, H, W) uint8 RGB."""
     with open_scene(image) as scene:
-        return bands.for_scene(scene).read(scene, scene.whole, collar_of(scene))[0]
+        return bands.for_scene(scene).read(scene, scene.whole)[0]
 
 
 def fit_bands(images: Sequence[ImageLike], chosen: Sequence[int] | None = None) -> Bands:

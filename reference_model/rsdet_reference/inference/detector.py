@@ -16,7 +16,7 @@ from rsdet_reference.config import DetectorOptions
 from rsdet_reference.devices import pick_device
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import ImageLike, Scene, Shape, Window, open_scene
-from rsdet_reference.imagery.nodata import collar_of, on_data
+from rsdet_reference.imagery.nodata import on_data
 from rsdet_reference.imagery.scene import cut
 from rsdet_reference.imagery.sizing import as_floats, pad, resize
 from rsdet_reference.imagery.tiles import check_overlap, tile_grid
@@ -119,7 +119,7 @@ class Detector:
             sides = scale.resampled(view, scene.place) if scale and not tile else view
             shape = self.model.input_shape(*(1, 1) if tile else sides, self.size)
             detect = partial(self._detect, view=view, shape=shape, threshold=threshold)
-            read = partial(bands.read, scene, collar=collar_of(scene))
+            read = partial(bands.read, scene)
             if not tile:
                 return next(detect([read(scene.whole)]))
             overlap = self.options.overlap and min(self.options.overlap, min(tile) - 1)
