@@ -38,7 +38,7 @@ def their_rtdetr() -> nn.Module:
 
 
 def ultralytics_models() -> dict[str, nn.Module]:
-    os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_VERBOSE="0")
+    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="0", YOLO_VERBOSE="0")
     threads = torch.get_num_threads()
     from ultralytics.nn import tasks
 

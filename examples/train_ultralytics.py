@@ -1,13 +1,13 @@
 """Train an Ultralytics model with FCM, EUCB and CondConvDownsample, and export it to ONNX."""
 
 import argparse
+import os
 import shutil
 from pathlib import Path
 
 import torch
 import yaml
 from torchvision.ops import box_convert
-from ultralytics import YOLO
 
 from rsdet_blocks.integrations import ultralytics
 from rsdet_reference import read_dataset
@@ -41,6 +41,10 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=256)
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
+
+    # Read on import. It stops the host's analytics for this run, and changes no stored setting.
+    os.environ["YOLO_OFFLINE"] = "true"
+    from ultralytics import YOLO
 
     out = new_folder(Path("runs/ultralytics")).resolve()
     data = copy_as_yolo(options.data, out / "data")

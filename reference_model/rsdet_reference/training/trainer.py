@@ -41,8 +41,10 @@ class Trainer:
             self.model = model = convert_sync_batchnorm(model)
         if recipe.freeze_early:
             freeze_early_layers(model)
-        # Fabric can't clip the gradients of a fused optimizer that has a scaler.
-        optimizer = AdamWAndMuon(parameter_groups(model, recipe), fused=self.scaler is None)
+        # Fabric can't clip the gradients of a fused optimizer that has a scaler. None lets torch
+        # take its multi-tensor form on a GPU, where False would mean a loop over the tensors.
+        self.fused = True if self.scaler is None else None
+        optimizer = AdamWAndMuon(parameter_groups(model, recipe), fused=self.fused)
         self.forward, self.optimizer = fabric.setup(model, optimizer)
 
     @property
@@ -120,7 +122,7 @@ class Trainer:
         self.average.model.load_state_dict(state["average"])
         self.average.updates = state["average_updates"]
         for group in state["optimizer"]["param_groups"]:
-            group["fused"] = self.scaler is None  # the precision may have changed
+            group["fused"] = self.fused  # the precision may have changed
         self.optimizer.load_state_dict(state["optimizer"])
         if self.scaler is not None and state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])

@@ -91,6 +91,20 @@ def test_a_loss_scaler_may_overflow_while_it_finds_its_scale(device):
     assert scaler.get_scale() == 2.0 ** (30 - skipped)
 
 
+def test_fp16_leaves_the_choice_of_adamws_form_to_torch():
+    """torch picks its multi-tensor form only if `fused` and `foreach` are both None."""
+
+    def forms(trainer):
+        return {(group["fused"], group["foreach"]) for group in trainer.optimizer.param_groups}
+
+    full, half = new_trainer(), new_trainer(precision="16-mixed")
+    of_full, of_half = copy.deepcopy([full.state_dict(), half.state_dict()])
+    assert (forms(full), forms(half)) == ({(True, None)}, {(None, None)})
+    full.load_state_dict(of_half)
+    half.load_state_dict(of_full)
+    assert (forms(full), forms(half)) == ({(True, None)}, {(None, None)})
+
+
 @pytest.mark.parametrize("total", [100, 10_000])
 def test_the_default_schedule_scales_with_the_run(total):
     factors = [rate_factor(step, total, RECIPES["default"]) for step in range(total)]
