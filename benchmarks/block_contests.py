@@ -2,15 +2,13 @@
 
 import copy
 from collections.abc import Iterator
-from functools import partial
-from typing import Any
 
 import plain
 import torch
 from contest import Bench, Contest, channels_last, flops_of, inference, training
 from torch import nn
 
-from rsdet_blocks import C3K2, EUCB, FCM, CondConv2d, DyT, fuse, use_kernels
+from rsdet_blocks import C3K2, EUCB, FCM, CondConv2d, DyT, fuse, speed_up_training, use_kernels
 
 
 def fused_blocks(bench: Bench) -> Iterator[Contest]:
@@ -29,12 +27,12 @@ def fused_blocks(bench: Bench) -> Iterator[Contest]:
                     channels_last(copy.deepcopy(rival)), channels_last(x)
                 ),
                 "ours, default layout": inference(fused, x),
-                "ours": inference(fused, channels_last(x)),
+                "ours": inference(channels_last(copy.deepcopy(fused)), channels_last(x)),
             }
             targets = {} if bench.cuda else {"ours": target}
             if bench.cuda and name != "C3K2" and bench.has("triton"):
                 calls["ours, Triton"] = inference(
-                    use_kernels(copy.deepcopy(fused)), channels_last(x)
+                    use_kernels(channels_last(copy.deepcopy(fused))), channels_last(x)
                 )
                 targets["ours, Triton"] = 2
             flops = flops_of(inference(block, x))
@@ -56,7 +54,7 @@ def fcm_training(bench: Bench) -> Iterator[Contest]:
 def cond_conv(bench: Bench) -> Iterator[Contest]:
     rival = bench.placed(plain.TimmCondConv(256)) if bench.has("timm") else None
     ours = bench.placed(CondConv2d(256, stride=2))
-    packed = channels_last(copy.deepcopy(ours))
+    fast = speed_up_training(copy.deepcopy(ours))
     for batch in (1, 4, 16):
         x = bench.random(batch, 256, bench.size // 8, bench.size // 8)
         for mode in (inference, training):
@@ -65,12 +63,8 @@ def cond_conv(bench: Bench) -> Iterator[Contest]:
                 calls["timm"] = mode(rival, x)
                 calls["timm, channels-last"] = mode(rival, channels_last(x))
                 targets["ours"] = 1.3 if batch == 4 else 1
-            calls["ours, default layout"] = mode(ours, x)
-            calls["ours"] = mode(packed, channels_last(x))
-            for form in ("each_image", "as_groups", "patches") if bench.cuda else ():
-                forced: Any = copy.deepcopy(packed)
-                forced._fastest_form = partial(_form, forced, form)
-                calls[f"ours, {form}"] = mode(forced, channels_last(x))
+            calls["ours, plain"] = mode(ours, x)
+            calls["ours"] = mode(fast, channels_last(x))
             flops = flops_of(inference(ours, x)) * (3 if mode is training else 1)
             name = f"CondConv, {_shape(x)}, {mode.__name__}"
             yield Contest(name, calls, flops, 0, targets, repeats=max(5, 28 // batch))
@@ -81,7 +75,8 @@ def dyt(bench: Bench) -> Iterator[Contest]:
     many = (bench.size**2 // 8, 2048) if bench.cuda else (21 * (bench.size // 32) ** 2, 256)
     for rows, width in (((bench.size // 32) ** 2, 256), many):
         x = bench.random(1, rows, width) * 4 - 2
-        layers = {"plain": plain.DyT(width), "LayerNorm": nn.LayerNorm(width), "ours": DyT(width)}
+        layers = {"plain": plain.DyT(width), "LayerNorm": nn.LayerNorm(width)}
+        layers["ours"] = speed_up_training(DyT(width))
         if bench.cuda and bench.has("triton"):
             layers["ours, Triton"] = use_kernels(DyT(width))
             layers["plain, compiled"] = torch.compile(plain.DyT(width), dynamic=False)  # type: ignore[assignment]
@@ -98,10 +93,6 @@ def dyt(bench: Bench) -> Iterator[Contest]:
             if "ours, Triton" in calls:  # its real targets are its floor, and its other rivals
                 targets = {"ours, Triton": 1}
             yield Contest(name, calls, 0, passes * x.nbytes, targets, 101, in_a_row=10)
-
-
-def _form(block: CondConv2d, name: str, _: torch.Tensor) -> Any:
-    return getattr(block, f"_{name}")
 
 
 def _shape(x: torch.Tensor) -> str:

@@ -16,8 +16,7 @@ from report import peak_gib
 from torch import Tensor, nn
 
 import rsdet_reference  # loads its parts on first use, so the blocks are measured without them
-from rsdet_blocks import fuse, use_kernels
-from rsdet_blocks.convolve import lay_out_for_training
+from rsdet_blocks import fuse, speed_up_training, use_kernels
 from rsdet_reference.boxes import Objects
 
 CLASSES = 10
@@ -180,7 +179,7 @@ def _forward(side: str, bench: Bench) -> tuple[nn.Module, Callable[[], Tensor]]:
     labels = torch.arange(6, device=bench.device)
     if side == "ours":  # as `rsdet train` lays it out
         model: nn.Module = rsdet_reference.build_model("orsso-detr", CLASSES)
-        lay_out_for_training(model)
+        speed_up_training(model)
         images = images.contiguous(memory_format=torch.channels_last)
         truth: Any = Objects(torch.cat([centres - 0.05, centres + 0.05], 1) * bench.size, labels)
     else:

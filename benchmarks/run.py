@@ -9,7 +9,8 @@ from typing import Any
 
 try:
     import torch
-    from cases import Group, groups
+    from cases import Group
+    from chosen import chosen_groups
     from report import save_report
     from rich import box
     from rich.console import Console
@@ -29,9 +30,11 @@ Row = dict[str, Any]
 
 
 def calls_of(module: nn.Module, x: Tensor, whole_model: bool, bf16: bool) -> dict[str, Callable]:
-    """The module as it is, fused on channels-last input, and in a training pass."""
+    """The module as it is, fused and channels-last, and in a training pass."""
     autocast = torch.autocast(x.device.type, torch.bfloat16, enabled=bf16)
     fused = fuse(module)
+    for weight in (weight for weight in fused.parameters() if weight.ndim == 4):
+        weight.data = weight.data.to(memory_format=torch.channels_last)
     packed = x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
     learner = copy.deepcopy(module).train()
     tracked = x.clone().requires_grad_(not whole_model)
@@ -108,7 +111,12 @@ def print_table(sections: list[list[Row]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="", help="just the groups with this in a layer's name")
+    parser.add_argument(
+        "--only", nargs="+", default=[], metavar="NAME", help="our layers, or yours as module:Class"
+    )
+    parser.add_argument(
+        "--shape", nargs=4, type=int, metavar=("B", "C", "H", "W"), help="the input for those"
+    )
     parser.add_argument("--size", type=int, default=640, help="the image's side; a multiple of 32")
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--repeats", type=int, help="on a CPU 11, and 5 for models; on CUDA 30")
@@ -120,9 +128,15 @@ def main() -> None:
         parser.error("--size must be a multiple of 32, from 64 up")
     if options.batch < 1 or (options.repeats is not None and options.repeats < 2):
         parser.error("--batch must be at least 1, and --repeats at least 2")
-    chosen = [g for g in groups(options.size) if options.only.lower() in " ".join(g.layers).lower()]
-    if not chosen:
-        parser.error(f"--only: no layer has {options.only!r} in its name")
+    batch, shape = options.batch, None
+    if options.shape:
+        if not options.only or min(options.shape) < 1 or options.batch != 1:
+            parser.error("--shape takes four positive sizes, needs --only, and replaces --batch")
+        batch, shape = options.shape[0], tuple(options.shape[1:])
+    try:
+        chosen = chosen_groups(options.only, shape, options.size)
+    except ValueError as error:
+        parser.error(f"--only: {error}")
 
     cuda = torch.cuda.is_available() and not options.cpu
     device = torch.device("cuda" if cuda else "cpu")
@@ -132,7 +146,7 @@ def main() -> None:
         for group in bar.track(chosen, description="Measuring"):
             repeats = options.repeats or (30 if cuda else 5 if group.whole_models else 11)
             for bf16 in (False, True) if cuda else (False,):
-                sections.append(measure(group, options.batch, repeats, device, bf16))
+                sections.append(measure(group, batch, repeats, device, bf16))
 
     rows = [row for section in sections for row in section]
     report = save_report(options.out, {"rows": rows}, device, "fvcore")

@@ -2,36 +2,12 @@
 
 import argparse
 import os
-import shutil
 from pathlib import Path
 
-import torch
-import yaml
-from torchvision.ops import box_convert
+from yolo_layout import copy_as_yolo
 
 from rsdet_blocks.integrations import ultralytics
-from rsdet_reference import read_dataset
-from rsdet_reference.boxes import rescale_boxes
 from rsdet_reference.files import new_folder
-
-
-def copy_as_yolo(source: str, folder: Path) -> Path:
-    """The training and validation images of a dataset, in the layout that the host reads."""
-    data = read_dataset(source, holdout=True)
-    for split in ("train", "val"):
-        images, labels = folder / "images" / split, folder / "labels" / split
-        images.mkdir(parents=True)
-        labels.mkdir(parents=True)
-        for number, sample in enumerate(data.require_split(split)):
-            shutil.copyfile(sample.path, images / f"{number}{sample.path.suffix}")
-            shares = rescale_boxes(sample.objects.boxes, sample.shape, (1, 1))
-            boxes = box_convert(shares.clamp(0, 1), "xyxy", "cxcywh")
-            rows = torch.cat([sample.objects.labels[:, None], boxes], dim=1).tolist()
-            lines = (" ".join(f"{value:g}" for value in row) for row in rows)
-            (labels / f"{number}.txt").write_text("\n".join(lines))
-    description = {"train": "images/train", "val": "images/val", "names": data.class_names}
-    (folder / "data.yaml").write_text(yaml.safe_dump(description))
-    return folder / "data.yaml"
 
 
 def main() -> None:

@@ -1,3 +1,7 @@
+import runpy
+import sys
+from unittest import mock
+
 import torch
 from torch import nn
 
@@ -30,3 +34,13 @@ def parameter_count(module):
 
 def assert_same_state(a, b):
     torch.testing.assert_close(dict(a), dict(b), rtol=0, atol=0)
+
+
+def run_script(script, *arguments):
+    """As from the shell, but in this process, which has paid for the imports already."""
+    command, path = [str(script), *map(str, arguments)], [str(script.parent), *sys.path]
+    with (
+        mock.patch.multiple(sys, argv=command, path=path),
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+    ):
+        runpy.run_path(str(script), run_name="__main__")

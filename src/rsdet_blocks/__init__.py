@@ -12,6 +12,7 @@ from rsdet_blocks.fuse import fuse
 from rsdet_blocks.hybrid_encoder import HybridEncoder
 from rsdet_blocks.replace_layernorm import replace_layernorm
 from rsdet_blocks.res2_unit import Res2Unit
+from rsdet_blocks.speed_up_training import speed_up_training
 from rsdet_blocks.use_kernels import use_kernels
 
 __all__ = [
@@ -28,5 +29,6 @@ __all__ = [
     "Res2Unit",
     "fuse",
     "replace_layernorm",
+    "speed_up_training",
     "use_kernels",
 ]

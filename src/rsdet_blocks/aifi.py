@@ -1,29 +1,31 @@
 """AIFI: one transformer layer over the coarsest feature map."""
 
+from collections.abc import Callable
+
 import torch
-from einops import rearrange
 from torch import Tensor, nn
 
-from rsdet_blocks.dyt import DyT
 from rsdet_blocks.transformer import MLP, SelfAttention
 
 
 class AIFI(nn.Module):
-    def __init__(self, width: int, heads: int, feedforward: int, *, dyt: bool) -> None:
+    def __init__(
+        self, width: int, heads: int, feedforward: int, norm: Callable[[], nn.Module]
+    ) -> None:
         super().__init__()
-        norm = DyT if dyt else nn.LayerNorm
         self.attention = SelfAttention(width, heads)
-        self.attention_norm = norm(width)
+        self.attention_norm = norm()
         self.feedforward = MLP(width, feedforward, width, activation=nn.GELU)
-        self.feedforward_norm = norm(width)
+        self.feedforward_norm = norm()
 
     def forward(self, x: Tensor) -> Tensor:
-        tokens = rearrange(x, "b c h w -> b (h w) c")
+        tokens = x.flatten(2).transpose(1, 2)
         tokens = self.attention_norm(tokens + self.attention(tokens, sine_positions(x)))
         tokens = self.feedforward_norm(tokens + self.feedforward(tokens))
-        return rearrange(tokens, "b (h w) c -> b c h w", h=x.shape[2])
+        return tokens.reshape(x.shape[0], x.shape[2], x.shape[3], x.shape[1]).permute(0, 3, 1, 2)
 
 
+@torch.fx.wrap
 def sine_positions(x: Tensor) -> Tensor:
     """(H·W, C) codes for a map's cells: sines and cosines of the row, then of the column."""
     _, channels, height, width = x.shape

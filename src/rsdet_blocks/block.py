@@ -1,11 +1,12 @@
-"""What every convolutional block has in common."""
+"""What every block has in common."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import torch
 from torch import Tensor, nn
 
-from rsdet_blocks.checks import check_feature_map, check_int
+from rsdet_blocks.checks import check_feature_map, check_int, in_a_graph
+from rsdet_blocks.pickles import upgrade
 
 Device = torch.device | str | None
 
@@ -17,29 +18,42 @@ class Placement(TypedDict):
     dtype: torch.dtype | None
 
 
-class Fusable(nn.Module):
-    """A module that has a cheaper form for inference, and accepts any memory layout."""
+class Layer(nn.Module):
+    """A module whose input is checked before `forward`, which so holds the equations alone."""
 
-    fused = False
-    keeps_layout = False  # `fuse` sets this where the output goes to other people's code
+    def check_input(self, x: Any) -> None:
+        """Raise an error that names what is wrong with the first argument."""
 
-    def fuse_own_layers(self) -> None:
-        """Rewrite the layers held directly. `fuse` calls this once, on a copy, children first."""
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        for x in [*args, *kwargs.values()][:1]:
+            if not in_a_graph(x):
+                self.check_input(x)
+        return super().__call__(*args, **kwargs)
 
-    def match_layout(self, y: Tensor, x: Tensor) -> Tensor:
-        """Channels-last weights give channels-last results, on which a later `view` would fail."""
-        return y.contiguous() if self.keeps_layout and not is_channels_last(x) else y
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        upgrade(self)
 
 
-class Block(Fusable):
-    """A layer from one (batch, in_channels, height, width) map to one of out_channels."""
+class Block(Layer):
+    """A layer from one (batch, in_channels, height, width) map to one of out_channels.
 
-    def __init__(self, in_channels: int, out_channels: int | None) -> None:
-        super().__init__()
-        self.in_channels = check_int("in_channels", in_channels)
-        self.out_channels = check_int(
-            "out_channels", in_channels if out_channels is None else out_channels
-        )
+    Both widths are read from its first and last convolutions, so they stay true after pruning.
+    """
+
+    __jit_unused_properties__ = ["in_channels", "out_channels"]  # noqa: RUF012
+
+    @property
+    def in_channels(self) -> int:
+        return self._convolutions()[0].in_channels
+
+    @property
+    def out_channels(self) -> int:
+        return self._convolutions()[-1].out_channels
+
+    def _convolutions(self) -> list[Any]:
+        children = self.children()  # asking a block for its width would search it twice
+        return [c for c in children if isinstance(c, Block) or hasattr(c, "in_channels")]
 
     def check_input(self, x: Tensor) -> None:
         check_feature_map(self, x, self.in_channels)
@@ -50,9 +64,10 @@ class Block(Fusable):
             _reset(child)
 
 
-def is_channels_last(x: Tensor) -> bool:
-    """True for slices of a channels-last map too, and False where the layouts coincide."""
-    return x.stride(1) == 1 and not x.is_contiguous()
+def output_width(in_channels: int, out_channels: int | None) -> int:
+    """Check both widths. The second defaults to the first."""
+    check_int("in_channels", in_channels)
+    return check_int("out_channels", in_channels if out_channels is None else out_channels)
 
 
 def _reset(module: nn.Module) -> None:

@@ -1,14 +1,16 @@
 """C3K2, the fusion block of ORSSO-DETR (section 3.2.1), which takes it from YOLO11."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rsdet_blocks.activation import Activation
-from rsdet_blocks.block import Block, Device
+from rsdet_blocks.block import Block, Device, output_width
 from rsdet_blocks.checks import check_int
 from rsdet_blocks.conv_norm_act import ConvNormAct
+from rsdet_blocks.norm import Norm
 
 
 class C3K2(Block):
@@ -34,30 +36,29 @@ class C3K2(Block):
         *,
         num_blocks: int = 2,
         kernel_size: int = 3,
+        norm: Norm = "batch",
         activation: Activation = "silu",
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(in_channels, out_channels)
+        super().__init__()
+        out_channels = output_width(in_channels, out_channels)
         check_int("num_blocks", num_blocks)
-        half = max(1, self.out_channels // 2)
+        half = max(1, out_channels // 2)
         quarter = max(1, half // 2)
 
-        conv = partial(ConvNormAct, activation=activation, device=device, dtype=dtype)
+        conv = partial(ConvNormAct, norm=norm, activation=activation, device=device, dtype=dtype)
         self.expand = conv(in_channels, 2 * half)
-        self.bottlenecks = nn.ModuleList(
+        self.bottlenecks: Any = nn.ModuleList(
             nn.Sequential(conv(half, quarter, kernel_size), conv(quarter, half, kernel_size))
             for _ in range(num_blocks)
         )
-        self.merge = conv((2 + num_blocks) * half, self.out_channels)
+        self.merge = conv((2 + num_blocks) * half, out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        self.check_input(x)
-        return self.match_layout(self.after_expanding(self.expand(x)), x)
-
-    def after_expanding(self, halves: Tensor) -> Tensor:
-        maps = [halves]
-        y = halves.chunk(2, dim=1)[1]
+        both, half = self.expand.conv.out_channels, self.bottlenecks[0][0].conv.in_channels
+        maps = [self.expand(x)]
+        y = maps[0][:, both - half : both]
         for bottleneck in self.bottlenecks:
             y = y + bottleneck(y)
             maps.append(y)

@@ -1,6 +1,8 @@
 """Checks on arguments and inputs, so that a mistake is named where it is made."""
 
+from collections.abc import Sequence
 from numbers import Integral, Real
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -36,19 +38,47 @@ def check_divides(name: str, value: int, **widths: int) -> int:
     return int(value)
 
 
+def check_builds(name: str, make: Any, widths: Sequence[int], others: str) -> nn.Module:
+    """Return `make(*widths)`, which must be a module. `others` lists the option's other values."""
+    problem = (
+        f"{name} must be {others}, or a class or function that builds a module from "
+        f"the channels, as in {name}({', '.join(map(str, widths))}); got {make!r}"
+    )
+    if isinstance(make, nn.Module) or not callable(make):  # a module is callable, on tensors
+        raise (ValueError if isinstance(make, str) else TypeError)(problem)
+    try:
+        layer = make(*widths)
+    except TypeError as error:
+        raise TypeError(f"{problem}: {error}") from error
+    if not isinstance(layer, nn.Module):
+        raise TypeError(f"{problem}, which gave a {type(layer).__name__}")
+    return layer
+
+
+def check_keeps_width(option: str, in_channels: int, out_channels: int) -> None:
+    if in_channels != out_channels:
+        raise ValueError(
+            f"{option} needs out_channels equal to in_channels ({in_channels}), got {out_channels}"
+        )
+
+
+def in_a_graph(x: object) -> bool:
+    """Whether the call is being recorded, so that sizes are symbols and must not steer it."""
+    first = x[0] if isinstance(x, (list, tuple)) and x else x
+    return (
+        isinstance(first, torch.fx.Proxy) or torch.jit.is_tracing() or torch.compiler.is_compiling()
+    )
+
+
 def check_feature_map(module: nn.Module, x: Tensor, channels: int) -> None:
     """Require a tensor of shape (batch, channels, height, width)."""
-    if torch.jit.is_tracing():  # sizes are tensors there, and comparing one warns
-        return
     if not isinstance(x, Tensor) or x.ndim != 4 or x.shape[1] != channels:
         _refuse(module, x, f"(batch, {channels}, height, width)")
 
 
 def check_last_axis(module: nn.Module, x: Tensor, size: int) -> None:
     """Require a tensor of shape (..., size)."""
-    if torch.jit.is_tracing():
-        return
-    if not isinstance(x, Tensor) or x.ndim == 0 or x.shape[-1] != size:
+    if not isinstance(x, Tensor) or x.ndim == 0 or x.size(-1) != size:
         _refuse(module, x, f"(..., {size})")
 
 

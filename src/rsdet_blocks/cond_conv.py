@@ -1,16 +1,13 @@
 """Conditionally parameterised convolution, as used by ORSSO-DETR (section 3.2.4, equation 8)."""
 
 import math
-from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-from einops import rearrange
 from torch import Tensor, nn
 
-from rsdet_blocks.block import Block, Device, Placement, is_channels_last
+from rsdet_blocks.block import Block, Device, Placement, output_width
 from rsdet_blocks.checks import check_divides, check_int, check_odd
-from rsdet_blocks.convolve import convolve
 
 
 class CondConv2d(Block):
@@ -20,7 +17,8 @@ class CondConv2d(Block):
         out = conv(x, Σₖ rₖ·Wₖ) + bias
 
     `weight` stacks the experts along its first axis. `padding` defaults to the one that keeps
-    the size at stride 1. The optional bias is shared by the experts.
+    the size at stride 1. The optional bias is shared by the experts. A forward hook on
+    `routing_weights` receives r.
 
     Shapes: (B, in_channels, H, W) to (B, out_channels, ⌈H / stride⌉, ⌈W / stride⌉).
 
@@ -43,7 +41,8 @@ class CondConv2d(Block):
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(in_channels, out_channels)
+        super().__init__()
+        out_channels = output_width(in_channels, out_channels)
         self.kernel_size = check_int("kernel_size", kernel_size)
         self.stride = check_int("stride", stride)
         self.dilation = check_int("dilation", dilation)
@@ -51,17 +50,46 @@ class CondConv2d(Block):
             padding = dilation * (check_odd("kernel_size", kernel_size) // 2)
         self.padding = check_int("padding", padding, minimum=0)
         self.groups = check_divides(
-            "groups", groups, in_channels=in_channels, out_channels=self.out_channels
+            "groups", groups, in_channels=in_channels, out_channels=out_channels
         )
         self.num_experts = check_int("num_experts", num_experts)
 
         place = Placement(device=device, dtype=dtype)
         self.router = nn.Linear(in_channels, num_experts, **place)
+        self.routing_weights = nn.Sigmoid()
         # Four axes, because Module.to(memory_format=channels_last) fails on a fifth.
-        shape = (num_experts * self.out_channels, in_channels // groups, kernel_size, kernel_size)
+        shape = (num_experts * out_channels, in_channels // groups, kernel_size, kernel_size)
         self.weight = nn.Parameter(torch.empty(shape, **place))
-        self.bias = nn.Parameter(torch.empty(self.out_channels, **place)) if bias else None
+        self.bias = nn.Parameter(torch.empty(out_channels, **place)) if bias else None
         self.reset_parameters()
+
+    def forward(self, x: Tensor) -> Tensor:
+        routing = self.routing_weights(self.router(x.mean(dim=(2, 3))))
+        y = self.convolve(x, routing)
+        return y if self.bias is None else y + self.bias[:, None, None].to(y.dtype)
+
+    def convolve(self, x: Tensor, routing: Tensor) -> Tensor:
+        """Each image with its own kernel, as a matrix product, in which the batch size is free."""
+        experts = self.weight.reshape(self.num_experts, -1)
+        fan_in = self.weight.shape[1] * self.kernel_size * self.kernel_size
+        kernels = torch.matmul(routing, experts).unflatten(1, (self.groups, -1, fan_in))
+        y = torch.matmul(kernels, self.patches(x).unflatten(1, (self.groups, fan_in)))
+        return y.flatten(1, 2).unflatten(2, (self.side(x.shape[2]), self.side(x.shape[3])))
+
+    def patches(self, x: Tensor) -> Tensor:
+        return F.unfold(x, self.kernel_size, self.dilation, self.padding, self.stride)
+
+    def side(self, length: int) -> int:
+        reach = self.dilation * (self.kernel_size - 1) + 1
+        return (length + 2 * self.padding - reach) // self.stride + 1
+
+    @property
+    def in_channels(self) -> int:
+        return self.router.in_features
+
+    @property
+    def out_channels(self) -> int:
+        return self.weight.shape[0] // self.num_experts
 
     def reset_parameters(self) -> None:
         self.router.reset_parameters()
@@ -72,79 +100,52 @@ class CondConv2d(Block):
         if self.bias is not None:
             nn.init.uniform_(self.bias, -bound, bound)
 
-    def forward(self, x: Tensor) -> Tensor:
-        self.check_input(x)
-        routing = self.router(x.mean(dim=(2, 3))).sigmoid()
-        y = self._fastest_form(x)(x, routing)
-        if self.bias is not None:
-            y = y + self.bias.to(y.dtype)[:, None, None]
-        return self.match_layout(y, x)
+    @torch.no_grad()
+    def start_as(self, kernel: Tensor) -> None:
+        """Make `kernel` the mixture for every image, until the router has learned something."""
+        nn.init.zeros_(self.router.weight)
+        nn.init.zeros_(self.router.bias)
+        # Every rₖ is now 1/2. Equal experts would stay equal for ever, so each
+        # keeps its random start, shifted so that the random parts cancel.
+        experts = self.weight.unflatten(0, (self.num_experts, -1))
+        experts -= experts.mean(0)
+        experts += kernel * (2 / self.num_experts)
 
-    @property
-    def _is_pointwise(self) -> bool:
-        return (self.kernel_size, self.stride, self.padding) == (1, 1, 0)
+    @classmethod
+    @torch.no_grad()
+    def from_conv(cls, conv: nn.Conv2d, num_experts: int = 4) -> "CondConv2d":
+        """A new layer that starts with the outputs of a trained convolution.
 
-    def _fastest_form(self, x: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
-        """All forms give the same result."""
-        if self._is_pointwise:
-            return self._patches
-        if torch.onnx.is_in_onnx_export():
-            return self._mixed_outputs
-        # In a graph, the last two would keep the batch size as a constant.
-        if torch.compiler.is_compiling() or torch.jit.is_tracing() or x.shape[0] == 0:
-            return self._patches
-        return self._each_image if x.is_cpu or len(x) == 1 else self._as_groups
-
-    def _each_image(self, x: Tensor, routing: Tensor) -> Tensor:
-        """One call an image, which keeps the layout. For devices on which a call costs little."""
-        pairs = zip(x.split(1), self._kernels(routing).split(self.out_channels), strict=True)
-        results = [self._convolve(image, kernel) for image, kernel in pairs]
-        return torch.cat(results) if len(results) > 1 else results[0]
-
-    def _as_groups(self, x: Tensor, routing: Tensor) -> Tensor:
-        """One call, in which each image is a group of channels."""
-        groups = rearrange(x, "b c h w -> 1 (b c) h w")
-        y = self._convolve(groups, self._kernels(routing), images=len(x))
-        return rearrange(y, "1 (b o) h w -> b o h w", o=self.out_channels)
-
-    def _kernels(self, routing: Tensor) -> Tensor:
-        # Mixing in the order of memory saves a copy of all the experts.
-        order = "o i h w" if self.weight.is_contiguous() else "o h w i"
-        experts = rearrange(self.weight, f"(k o) i h w -> k ({order})", k=self.num_experts)
-        sizes = {"o": self.out_channels, "h": self.kernel_size, "w": self.kernel_size}
-        return rearrange(routing @ experts, f"b ({order}) -> (b o) i h w", **sizes)
-
-    def _convolve(self, x: Tensor, kernels: Tensor, images: int = 1) -> Tensor:
-        if (groups := images * self.groups) == self.dilation == 1:
-            return convolve(x, kernels, self.stride, self.padding)
-        return F.conv2d(x, kernels, None, self.stride, self.padding, self.dilation, groups)
-
-    def _patches(self, x: Tensor, routing: Tensor) -> Tensor:
-        """The same arithmetic as a batched matrix product, in which the batch size is free."""
-        reach = self.dilation * (self.kernel_size - 1) + 1
-        height = (x.shape[2] + 2 * self.padding - reach) // self.stride + 1
-        width = (x.shape[3] + 2 * self.padding - reach) // self.stride + 1
-        if self._is_pointwise:
-            patches = x.flatten(2)
-        else:
-            patches = F.unfold(x, self.kernel_size, self.dilation, self.padding, self.stride)
-        patches = patches.unflatten(1, (self.groups, -1))
-        kernels = routing @ self.weight.reshape(self.num_experts, -1)
-        kernels = kernels.unflatten(1, (self.groups, self.out_channels // self.groups, -1))
-        if is_channels_last(x):  # and so is the result
-            y = (patches.transpose(2, 3) @ kernels.transpose(2, 3)).transpose(2, 3)
-        else:
-            y = kernels @ patches
-        return y.reshape(x.shape[0], self.out_channels, height, width)
-
-    def _mixed_outputs(self, x: Tensor, routing: Tensor) -> Tensor:
-        """Run every expert and mix the results: more work, but the kernels are constants."""
-        kernels = rearrange(
-            self.weight, "(k g o) i h w -> (g k o) i h w", k=self.num_experts, g=self.groups
+        >>> conv, x = nn.Conv2d(8, 16, 3), torch.randn(2, 8, 10, 10)
+        >>> torch.allclose(CondConv2d.from_conv(conv)(x), conv(x), atol=1e-5)
+        True
+        """
+        if not isinstance(conv, nn.Conv2d) or type(conv).forward is not nn.Conv2d.forward:
+            raise TypeError(f"conv must be a plain nn.Conv2d, got a {type(conv).__name__}")
+        padding = {"same": (None, None), "valid": (0, 0)}.get(str(conv.padding), conv.padding)
+        pairs: list = [conv.kernel_size, conv.stride, padding, conv.dilation]
+        if conv.padding_mode != "zeros" or any(rows != columns for rows, columns in pairs):
+            raise ValueError(f"conv must pad with zeros and treat both axes alike, got {conv}")
+        layer = cls(
+            conv.in_channels,
+            conv.out_channels,
+            conv.kernel_size[0],
+            stride=conv.stride[0],
+            padding=pairs[2][0],
+            dilation=conv.dilation[0],
+            groups=conv.groups,
+            bias=conv.bias is not None,
+            num_experts=num_experts,
+            device=conv.weight.device,
+            dtype=conv.weight.dtype,
         )
-        y = self._convolve(x, kernels)
-        y = rearrange(y, "b (g k o) h w -> b k (g o) h w", k=self.num_experts, g=self.groups)
-        return (y * routing[..., None, None, None]).sum(1)
+        # Differences that are large beside a trained filter would let the router wreck it.
+        sizes = conv.weight.abs().mean(dim=(1, 2, 3), keepdim=True).repeat(num_experts, 1, 1, 1)
+        layer.weight.normal_().mul_(sizes / num_experts)
+        layer.start_as(conv.weight)
+        if layer.bias is not None and conv.bias is not None:
+            layer.bias.copy_(conv.bias)
+        return layer.train(conv.training)
 
     def extra_repr(self) -> str:
         return (

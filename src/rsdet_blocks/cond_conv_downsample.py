@@ -1,13 +1,16 @@
 """The dynamic downsampling block of ORSSO-DETR (section 3.2.4)."""
 
+import copy
+
 import torch
 from torch import Tensor, nn
 
 from rsdet_blocks.activation import Activation, make_activation
-from rsdet_blocks.block import Block, Device, Placement
+from rsdet_blocks.block import Block, Device, Placement, output_width
 from rsdet_blocks.checks import check_int, check_odd
 from rsdet_blocks.cond_conv import CondConv2d
-from rsdet_blocks.folding import fold_norm, make_in_place
+from rsdet_blocks.modes import observing
+from rsdet_blocks.norm import Norm, make_norm
 
 
 class CondConvDownsample(Block):
@@ -16,8 +19,7 @@ class CondConvDownsample(Block):
         out = SiLU(BN(conv(x, Σₖ rₖ·Wₖ)))       r as in CondConv2d
 
     With `factorized=True` the experts share their spatial part: Wₖ = S∘Pₖ, for one static
-    kernel S and a 1×1 kernel Pₖ per expert. The mixture of the Pₖ starts as the identity, so
-    the block can take over the weights of a plain strided convolution and start as it.
+    kernel S and a 1×1 kernel Pₖ per expert. The mixture of the Pₖ starts as the identity.
 
     Shapes: (B, in_channels, H, W) to (B, out_channels, ⌈H / stride⌉, ⌈W / stride⌉).
 
@@ -34,47 +36,82 @@ class CondConvDownsample(Block):
         factorized: bool = False,
         kernel_size: int = 3,
         stride: int = 2,
+        norm: Norm = "batch",
         activation: Activation = "silu",
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(in_channels, out_channels)
+        super().__init__()
+        out_channels = output_width(in_channels, out_channels)
         check_odd("kernel_size", kernel_size)
         self.stride = check_int("stride", stride)
 
         place = Placement(device=device, dtype=dtype)
-        shape = (in_channels, self.out_channels, kernel_size)
+        shape, bias = (in_channels, out_channels, kernel_size), norm is None
         self.mix: nn.Module
         self.conv: nn.Module
         if factorized:
             self.mix = ChannelMixer(in_channels, kernel_size=1, num_experts=num_experts, **place)
-            self.conv = nn.Conv2d(*shape, stride, kernel_size // 2, bias=False, **place)
+            self.conv = nn.Conv2d(*shape, stride, kernel_size // 2, bias=bias, **place)
         else:
             self.mix = nn.Identity()
-            self.conv = CondConv2d(*shape, stride=stride, num_experts=num_experts, **place)
-        self.norm: nn.Module = nn.BatchNorm2d(self.out_channels, **place)
+            self.conv = CondConv2d(
+                *shape, stride=stride, bias=bias, num_experts=num_experts, **place
+            )
+        self.norm = make_norm(norm, out_channels).to(**place)
         self.act = make_activation(activation).to(**place)
 
     def forward(self, x: Tensor) -> Tensor:
-        self.check_input(x)
-        return self.match_layout(self.act(self.norm(self.conv(self.mix(x)))), x)
+        return self.act(self.norm(self.conv(self.mix(x))))
 
-    def fuse_own_layers(self) -> None:
-        # Factorized experts stay apart: multiplied out, they would each run in an ONNX file.
-        self.conv, self.norm = fold_norm(self.conv, self.norm)
-        make_in_place(self.act)
+    @classmethod
+    def from_conv(
+        cls, layer: nn.Module, num_experts: int = 4, *, factorized: bool = False
+    ) -> "CondConvDownsample":
+        """A new block that starts with the outputs of a trained layer.
+
+        `layer` is an `nn.Conv2d`, or a module that runs one, a norm and an activation in turn,
+        as `ConvNormAct` and the like of timm, torchvision and Ultralytics do.
+
+        >>> layer = nn.Sequential(nn.Conv2d(8, 16, 3, 2, 1), nn.BatchNorm2d(16), nn.ReLU()).eval()
+        >>> x = torch.randn(2, 8, 10, 10)
+        >>> torch.allclose(CondConvDownsample.from_conv(layer)(x), layer(x), atol=1e-5)
+        True
+        """
+        problem = (
+            "layer must be an nn.Conv2d, or run one, a norm and an activation in turn; "
+            f"got a {type(layer).__name__}"
+        )
+        if not isinstance(layer, nn.Module):
+            raise TypeError(problem)
+        conv, *rest = copy.deepcopy([*layer.children()] or [layer])
+        if not isinstance(conv, nn.Conv2d) or len(rest) > 2:
+            raise TypeError(problem)
+
+        place = Placement(device=conv.weight.device, dtype=conv.weight.dtype)
+        widths, stride = (conv.in_channels, conv.out_channels), conv.stride[0]
+        block = cls(*widths, num_experts=num_experts, factorized=factorized, stride=stride, **place)
+        block.conv = conv if factorized else CondConv2d.from_conv(conv, num_experts)
+        block.norm, block.act = [*rest, nn.Identity(), nn.Identity()][:2]
+        block.train(layer.training)
+        for own, given in zip((block.norm, block.act), [*layer.children()][1:], strict=False):
+            own.train(given.training)  # a frozen norm stays so
+
+        with observing(layer), observing(block):  # the order of children proves nothing
+            x = torch.randn(2, conv.in_channels, 16, 16, **place)
+            expected, actual = layer(x).float(), block(x).float()
+        if actual.shape != expected.shape or (actual - expected).norm() > 0.05 * expected.norm():
+            raise ValueError(f"{problem}, whose forward does something else")
+        return block
 
 
 class ChannelMixer(CondConv2d):
     """A square 1×1 CondConv2d that starts as the identity."""
 
-    @torch.no_grad()
+    def patches(self, x: Tensor) -> Tensor:
+        return x.flatten(2)
+
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        nn.init.zeros_(self.router.weight)
-        nn.init.zeros_(self.router.bias)
-        # Every rₖ is now 1/2. Equal experts would stay equal for ever, so each
-        # keeps its random start, shifted so that the random parts cancel.
-        experts = self.weight[:, :, 0, 0].unflatten(0, (self.num_experts, -1))
-        experts -= experts.mean(0)
-        experts.diagonal(dim1=1, dim2=2).add_(2 / self.num_experts)
+        identity = torch.eye(self.in_channels, device=self.weight.device, dtype=self.weight.dtype)
+        self.start_as(identity[:, :, None, None])

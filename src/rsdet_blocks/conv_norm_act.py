@@ -1,4 +1,4 @@
-"""Convolution, BatchNorm and activation: the unit that the other blocks are made of."""
+"""Convolution, norm and activation: the unit that the other blocks are made of."""
 
 from typing import TypedDict
 
@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from rsdet_blocks.activation import Activation, make_activation
-from rsdet_blocks.block import Block, Device, Placement
+from rsdet_blocks.block import Block, Device, Placement, output_width
 from rsdet_blocks.checks import check_divides, check_int, check_odd
-from rsdet_blocks.folding import fold_norm, make_in_place
+from rsdet_blocks.norm import Norm, make_norm
 
 
 class NormSettings(TypedDict):
@@ -20,9 +20,9 @@ YOLO_NORM = NormSettings(eps=1e-3, momentum=0.03)  # for the blocks that come fr
 
 
 class ConvNormAct(Block):
-    """y = act(BN(conv(x))), padded so that only the stride changes the size.
+    """y = act(norm(conv(x))), padded so that only the stride changes the size.
 
-    `eps` and `momentum` are those of the BatchNorm.
+    `eps` and `momentum` are those of the norm. Without a norm the convolution has a bias.
 
     Shapes: (B, in_channels, H, W) to (B, out_channels, ⌈H / stride⌉, ⌈W / stride⌉).
 
@@ -38,35 +38,32 @@ class ConvNormAct(Block):
         *,
         stride: int = 1,
         groups: int = 1,
+        norm: Norm = "batch",
         activation: Activation = "silu",
         eps: float = 1e-5,
         momentum: float = 0.1,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(in_channels, out_channels)
+        super().__init__()
+        out_channels = output_width(in_channels, out_channels)
         check_odd("kernel_size", kernel_size)
-        check_divides("groups", groups, in_channels=in_channels, out_channels=self.out_channels)
+        check_divides("groups", groups, in_channels=in_channels, out_channels=out_channels)
         self.stride = check_int("stride", stride)
 
         place = Placement(device=device, dtype=dtype)
         self.conv = nn.Conv2d(
             in_channels,
-            self.out_channels,
+            out_channels,
             kernel_size,
             stride,
             padding=kernel_size // 2,
             groups=groups,
-            bias=False,
+            bias=norm is None,
             **place,
         )
-        self.norm: nn.Module = nn.BatchNorm2d(self.out_channels, eps, momentum, **place)
+        self.norm = make_norm(norm, out_channels, eps, momentum).to(**place)
         self.act = make_activation(activation).to(**place)
 
     def forward(self, x: Tensor) -> Tensor:
-        self.check_input(x)
-        return self.match_layout(self.act(self.norm(self.conv(x))), x)
-
-    def fuse_own_layers(self) -> None:
-        self.conv, self.norm = fold_norm(self.conv, self.norm)
-        make_in_place(self.act)
+        return self.act(self.norm(self.conv(x)))

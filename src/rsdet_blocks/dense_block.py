@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from rsdet_blocks.activation import Activation
-from rsdet_blocks.block import Block, Device
+from rsdet_blocks.block import Block, Device, Placement, output_width
 from rsdet_blocks.checks import check_int
 from rsdet_blocks.conv_norm_act import YOLO_NORM, ConvNormAct
+from rsdet_blocks.norm import Norm
 
 
 class DenseBlock(Block):
@@ -35,26 +36,28 @@ class DenseBlock(Block):
         num_layers: int = 4,
         growth: int | None = None,
         kernel_size: int = 3,
+        norm: Norm = "batch",
         activation: Activation = "silu",
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(in_channels, out_channels)
+        super().__init__()
+        out_channels = output_width(in_channels, out_channels)
         check_int("num_layers", num_layers)
-        half = max(1, self.out_channels // 2)
-        growth = max(1, self.out_channels // 8) if growth is None else check_int("growth", growth)
+        half = max(1, out_channels // 2)
+        growth = max(1, out_channels // 8) if growth is None else check_int("growth", growth)
 
-        conv = partial(ConvNormAct, activation=activation, device=device, dtype=dtype, **YOLO_NORM)
+        place = Placement(device=device, dtype=dtype)
+        conv = partial(ConvNormAct, norm=norm, activation=activation, **place, **YOLO_NORM)
         self.reduce = conv(in_channels, half)
         self.layers = nn.ModuleList(
             nn.Sequential(conv(half + i * growth, growth), conv(growth, growth, kernel_size))
             for i in range(num_layers)
         )
-        self.merge = conv(half + num_layers * growth, self.out_channels)
+        self.merge = conv(half + num_layers * growth, out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        self.check_input(x)
         maps = self.reduce(x)
         for layer in self.layers:
             maps = torch.cat([maps, layer(maps)], dim=1)
-        return self.match_layout(self.merge(maps), x)
+        return self.merge(maps)

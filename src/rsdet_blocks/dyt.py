@@ -1,16 +1,16 @@
 """Dynamic Tanh, which ORSSO-DETR (section 3.2.5, equation 9) puts in place of LayerNorm."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from rsdet_blocks.block import Device, Placement, is_channels_last
+from rsdet_blocks.block import Device, Layer, Placement
 from rsdet_blocks.checks import check_between, check_feature_map, check_int, check_last_axis
-from rsdet_blocks.use_kernels import HasKernel
 
 
-class _DynamicTanh(HasKernel):
+class _DynamicTanh(Layer):
     def __init__(
         self,
         num_features: int,
@@ -20,7 +20,7 @@ class _DynamicTanh(HasKernel):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        self.num_features = check_int("num_features", num_features)
+        check_int("num_features", num_features)
         self.initial_alpha = check_between("alpha", alpha, 0, math.inf)
 
         place = Placement(device=device, dtype=dtype)
@@ -29,21 +29,17 @@ class _DynamicTanh(HasKernel):
         self.bias = nn.Parameter(torch.empty(num_features, **place))
         self.reset_parameters()
 
+    @property
+    def num_features(self) -> int:
+        return self.weight.shape[0]
+
     def reset_parameters(self) -> None:
         nn.init.constant_(self.alpha, self.initial_alpha)
         nn.init.ones_(self.weight)
         nn.init.zeros_(self.bias)
 
-    def _plain(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        if x.is_cpu and x.dtype == weight.dtype == torch.float32:
-            # tanh(z) = 2σ(2z) − 1, and a CPU computes σ three times as fast. 16 bits would cancel.
-            return torch.addcmul(bias - weight, (x * (2 * self.alpha)).sigmoid_(), 2 * weight)
-        return torch.addcmul(bias, (self.alpha * x).tanh_(), weight)
-
-    def _with_kernel(self, x: Tensor) -> Tensor:
-        from rsdet_blocks import kernels
-
-        return kernels.dynamic_tanh(x, self.alpha, self.weight, self.bias)
+    def squash(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return weight * torch.tanh(self.alpha * x) + bias
 
     def extra_repr(self) -> str:
         return f"{self.num_features}, alpha={self.initial_alpha}"
@@ -68,13 +64,16 @@ class DyT(_DynamicTanh):
     eps = math.nan
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.squash(x, self.weight, self.bias)
+
+    def check_input(self, x: Tensor) -> None:
+        check_last_axis(self, x, self.num_features)
+
+    def __call__(self, x: Tensor) -> Any:
         if isinstance(x, Tensor) and x.is_nested and x.layout == torch.strided:
             # nn.TransformerEncoder packs padded batches this way, and they can't broadcast.
-            return torch.nested.as_nested_tensor([self.forward(row) for row in x.unbind()])
-        check_last_axis(self, x, self.num_features)
-        return (
-            self._with_kernel(x) if self.kernel_takes(x) else self._plain(x, self.weight, self.bias)
-        )
+            return torch.nested.as_nested_tensor([self(row) for row in x.unbind()])
+        return super().__call__(x)
 
 
 class DyT2d(_DynamicTanh):
@@ -87,7 +86,7 @@ class DyT2d(_DynamicTanh):
     """
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.squash(x, self.weight[:, None, None], self.bias[:, None, None])
+
+    def check_input(self, x: Tensor) -> None:
         check_feature_map(self, x, self.num_features)
-        if self.kernel_takes(x) and is_channels_last(x):
-            return self._with_kernel(x.movedim(1, -1)).movedim(-1, 1)
-        return self._plain(x, self.weight[:, None, None], self.bias[:, None, None])

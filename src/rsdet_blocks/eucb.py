@@ -5,23 +5,26 @@ from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from einops import rearrange
 from torch import Tensor, nn
 
 from rsdet_blocks.activation import Activation
-from rsdet_blocks.block import Block, Device, Placement, is_channels_last
-from rsdet_blocks.checks import check_divides, check_int
+from rsdet_blocks.block import Block, Device, Placement, output_width
+from rsdet_blocks.checks import check_divides, check_int, check_keeps_width
 from rsdet_blocks.conv_norm_act import ConvNormAct
-from rsdet_blocks.use_kernels import HasKernel
+from rsdet_blocks.gain import Gain
+from rsdet_blocks.norm import Norm
 
 
-class EUCB(Block, HasKernel):
+class EUCB(Block):
     """Upsample, then sharpen each channel and mix the channels.
 
         out = pointwise(shuffle(ReLU(BN(depthwise(upsample(x))))))
 
     `shuffle_groups` defaults to gcd(in_channels, 4). The block's first form, in EMCAD,
     is `mode="nearest", shuffle_groups=1`.
+
+    With `residual=True` the result is upsample(x) + gain·out. The gain starts at zero, so the
+    block starts as plain upsampling in its `mode`.
 
     Shapes: (B, in_channels, H, W) to (B, out_channels, scale_factor·H, scale_factor·W).
 
@@ -38,13 +41,18 @@ class EUCB(Block, HasKernel):
         scale_factor: int = 2,
         mode: Literal["bilinear", "nearest"] = "bilinear",
         shuffle_groups: int | None = None,
+        residual: bool = False,
+        norm: Norm = "batch",
         activation: Activation = "relu",
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(in_channels, out_channels)
+        super().__init__()
+        out_channels = output_width(in_channels, out_channels)
         if mode not in ("bilinear", "nearest"):
             raise ValueError(f"mode must be 'bilinear' or 'nearest', got {mode!r}")
+        if residual:
+            check_keeps_width("residual=True", in_channels, out_channels)
         if shuffle_groups is None:
             shuffle_groups = math.gcd(in_channels, 4)
         self.mode = mode
@@ -55,39 +63,23 @@ class EUCB(Block, HasKernel):
 
         place = Placement(device=device, dtype=dtype)
         self.depthwise = ConvNormAct(
-            in_channels, kernel_size=kernel_size, groups=in_channels, activation=activation, **place
+            in_channels,
+            kernel_size=kernel_size,
+            groups=in_channels,
+            norm=norm,
+            activation=activation,
+            **place,
         )
-        self.pointwise = nn.Conv2d(in_channels, self.out_channels, 1, **place)
+        self.pointwise = nn.Conv2d(in_channels, out_channels, 1, **place)
+        self.gain = Gain(out_channels).to(**place) if residual else None
 
     def forward(self, x: Tensor) -> Tensor:
-        self.check_input(x)
-        if self.kernel_takes(x):
-            from rsdet_blocks import kernels
+        upsampled = F.interpolate(x, scale_factor=float(self.scale_factor), mode=self.mode)
+        y = self.mix(self.depthwise(upsampled))
+        return y if self.gain is None else upsampled + self.gain(y)
 
-            conv = self.depthwise.conv
-            y = kernels.upsample_depthwise_relu(x, conv.weight, conv.bias)
-        else:
-            size = [self.scale_factor * side for side in x.shape[2:]]
-            y = self.depthwise(F.interpolate(x, size, mode=self.mode))
-        if self.shuffle_groups > 1:
-            y = _shuffle(y, self.shuffle_groups)
-        return self.match_layout(self.pointwise(y), x)
-
-    def kernel_takes(self, x: Tensor) -> bool:
-        """Only the paper's form, once it is fused, and without gradients."""
-        if not super().kernel_takes(x):
-            return False
-        conv, norm, act = self.depthwise.conv, self.depthwise.norm, self.depthwise.act
-        usual = (self.mode, self.scale_factor, conv.kernel_size) == ("bilinear", 2, (3, 3))
-        learning = torch.is_grad_enabled() and (x.requires_grad or conv.weight.requires_grad)
-        folded = type(norm) is nn.Identity and conv.bias is not None
-        return usual and folded and type(act) is nn.ReLU and not learning
-
-    def fuse_own_layers(self) -> None:
-        # Shuffling the map equals unshuffling the columns of the dense layer that reads it.
-        unshuffled = _shuffle(self.pointwise.weight, self.in_channels // self.shuffle_groups)
-        self.pointwise.weight = nn.Parameter(unshuffled)
-        self.shuffle_groups = 1
+    def mix(self, y: Tensor) -> Tensor:
+        return self.pointwise(shuffle(y, self.shuffle_groups))
 
     def extra_repr(self) -> str:
         return (
@@ -96,7 +88,6 @@ class EUCB(Block, HasKernel):
         )
 
 
-def _shuffle(x: Tensor, groups: int) -> Tensor:
-    if is_channels_last(x):  # and so is the result
-        return rearrange(x, "b (g c) h w -> b h w (c g)", g=groups).permute(0, 3, 1, 2)
-    return rearrange(x, "b (g c) h w -> b (c g) h w", g=groups)
+def shuffle(x: Tensor, groups: int) -> Tensor:
+    """Deal the channels out: the first of each group, then the second of each, and so on."""
+    return x if groups == 1 else x.unflatten(1, (groups, -1)).transpose(1, 2).flatten(1, 2)

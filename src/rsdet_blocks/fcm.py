@@ -1,19 +1,22 @@
 """Feature Complementary Mapping, from ORSSO-DETR (section 3.2.2, equations 1 to 6)."""
 
 from functools import partial
+from typing import Any
 
 import torch
-from einops import rearrange
 from torch import Tensor, nn
 
 from rsdet_blocks.activation import Activation
-from rsdet_blocks.block import Block, Device, Placement
-from rsdet_blocks.checks import check_between, check_int
+from rsdet_blocks.block import Block, Device, Placement, output_width
+from rsdet_blocks.checks import check_between, check_int, check_keeps_width
 from rsdet_blocks.conv_norm_act import ConvNormAct
-from rsdet_blocks.use_kernels import HasKernel
+from rsdet_blocks.gain import Gain
+from rsdet_blocks.norm import Norm, make_norm
+
+MeanOfDepthwiseConv = nn.Conv2d  # the channel gate, as pickles of release 0.1 name it
 
 
-class FCM(Block, HasKernel):
+class FCM(Block):
     """Let a semantic and a spatial branch gate each other.
 
         x₁, x₂ = split(x)                       x₁ has split_ratio of the channels
@@ -24,6 +27,9 @@ class FCM(Block, HasKernel):
 
     `kernel_size` is that of the semantic branch. `project=False` leaves the last
     convolution out, as the paper's equation 6 does, and so can't change the width.
+    With `residual=True` the result is x + gain·out. The gain starts at zero, so the block
+    starts as the identity. Forward hooks on `channel_weights` and `pixel_weights` receive
+    ω₁ and ω₂.
 
     Shapes: (B, in_channels, H, W) to (B, out_channels, H, W).
 
@@ -39,73 +45,55 @@ class FCM(Block, HasKernel):
         split_ratio: float = 0.25,
         kernel_size: int = 3,
         project: bool = True,
+        residual: bool = False,
+        norm: Norm = "batch",
         activation: Activation = "silu",
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(in_channels, out_channels)
+        super().__init__()
+        out_channels = output_width(in_channels, out_channels)
         width = check_int("in_channels", in_channels, minimum=2)
         check_between("split_ratio", split_ratio, 0, 1)
-        if not project and self.out_channels != width:
-            raise ValueError(
-                f"project=False needs out_channels equal to in_channels ({width}), "
-                f"got {self.out_channels}"
-            )
+        if residual or not project:
+            check_keeps_width("residual=True" if residual else "project=False", width, out_channels)
         narrow = min(max(1, round(width * split_ratio)), width - 1)
-        self.split_sizes = [narrow, width - narrow]
 
         place = Placement(device=device, dtype=dtype)
-        conv = partial(ConvNormAct, activation=activation, **place)
-        self.semantic = nn.Sequential(
+        conv = partial(ConvNormAct, norm=norm, activation=activation, **place)
+        self.semantic: Any = nn.Sequential(
             conv(narrow, narrow, kernel_size),
             conv(narrow, narrow, kernel_size),
             conv(narrow, width),
         )
         self.spatial = conv(width - narrow, width)
-        self.channel_gate = MeanOfDepthwiseConv(width, **place)
-        self.pixel_gate = nn.Sequential(nn.Conv2d(width, 1, 1, **place), nn.BatchNorm2d(1, **place))
-        self.project = conv(width, self.out_channels) if project else nn.Identity()
+        self.channel_gate = nn.Conv2d(width, width, 3, padding=1, groups=width, **place)
+        # A norm across channels would make a constant of this gate, which has only one.
+        by_batch = isinstance(self.spatial.norm, nn.BatchNorm2d | nn.SyncBatchNorm)
+        self.pixel_gate = nn.Sequential(
+            nn.Conv2d(width, 1, 1, **place), make_norm(norm if by_batch else None, 1).to(**place)
+        )
+        self.channel_weights, self.pixel_weights = nn.Sigmoid(), nn.Sigmoid()
+        self.project = conv(width, out_channels) if project else nn.Identity()
+        self.gain = Gain(width).to(**place) if residual else None
 
     def forward(self, x: Tensor) -> Tensor:
-        self.check_input(x)
         x1, x2 = x.split(self.split_sizes, dim=1)
         semantic, spatial = self.semantic(x1), self.spatial(x2)
-        channel_weights = self.channel_gate(semantic).sigmoid()
-        pixel_weights = self.pixel_gate(spatial).sigmoid()
-        if self.kernel_takes(x):
-            from rsdet_blocks import kernels
+        by_channel = self.channel_weights(self.channel_gate(semantic).mean((2, 3), keepdim=True))
+        by_pixel = self.pixel_weights(self.pixel_gate(spatial))
+        y = self.project(self.cross(semantic, spatial, by_pixel, by_channel))
+        return y if self.gain is None else x + self.gain(y)
 
-            y = kernels.gated_sum(semantic, spatial, pixel_weights, channel_weights)
-        else:
-            y = (semantic * pixel_weights).addcmul_(spatial, channel_weights)
-        return self.match_layout(self.project(y), x)
+    def cross(
+        self, semantic: Tensor, spatial: Tensor, by_pixel: Tensor, by_channel: Tensor
+    ) -> Tensor:
+        return semantic * by_pixel + spatial * by_channel
 
+    @property
+    def split_sizes(self) -> list[int]:
+        return [self.semantic[0].conv.in_channels, self.spatial.conv.in_channels]
 
-class MeanOfDepthwiseConv(nn.Conv2d):
-    """The spatial mean of a zero-padded depthwise 3×3 convolution, without convolving.
-
-    Over the whole map, each of the nine taps reads every pixel but for one edge row and
-    column. So nine window sums give the result, and no full-size map is made or kept.
-    """
-
-    def __init__(self, channels: int, device: Device, dtype: torch.dtype | None) -> None:
-        super().__init__(
-            channels, channels, 3, padding=1, groups=channels, device=device, dtype=dtype
-        )
-
-    def forward(self, x: Tensor) -> Tensor:
-        assert self.bias is not None
-        rows, columns = _read_by_taps(x, dim=2), _read_by_taps(x, dim=3)
-        windows = (rows[:, None, :, None] & columns[None, :, None, :]).flatten(2).flatten(0, 1)
-        # Dividing by √area twice keeps both the factors and the sums inside fp16's range.
-        scale = windows[4].sum(dtype=torch.promote_types(x.dtype, torch.float32)).rsqrt()
-        windows = (windows * scale).to(x.dtype).expand(x.shape[0], -1, -1)
-        means = torch.bmm(windows, rearrange(x, "b c h w -> b (h w) c")) * scale
-        gate = (means * rearrange(self.weight, "c 1 i j -> (i j) c")).sum(1) + self.bias
-        return gate.to(x.dtype)[..., None, None]
-
-
-def _read_by_taps(x: Tensor, dim: int) -> Tensor:
-    """A (3, length) mask of the positions along `dim` that each of three taps reads."""
-    position = torch.arange(x.shape[dim], device=x.device)
-    return torch.stack([position < x.shape[dim] - 1, position >= 0, position > 0])
+    @property
+    def in_channels(self) -> int:
+        return sum(self.split_sizes)

@@ -2,28 +2,34 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rsdet_blocks.aifi import AIFI
-from rsdet_blocks.block import Device, Fusable
+from rsdet_blocks.block import Device, Layer
 from rsdet_blocks.c3k2 import C3K2
-from rsdet_blocks.checks import check_divides, check_feature_map, check_int
+from rsdet_blocks.checks import check_builds, check_divides, check_feature_map, check_int
 from rsdet_blocks.cond_conv_downsample import CondConvDownsample
 from rsdet_blocks.conv_norm_act import ConvNormAct
+from rsdet_blocks.dyt import DyT
 from rsdet_blocks.eucb import EUCB
 from rsdet_blocks.fcm import FCM
-from rsdet_blocks.folding import chain
+from rsdet_blocks.join import Concatenate
+from rsdet_blocks.norm import Norm
 from rsdet_blocks.rep_fusion import RepFusion
 
+Builder = Callable[..., nn.Module]
+Switch = bool | Builder
 
-class HybridEncoder(Fusable):
+
+class HybridEncoder(Layer):
     """Attend on the coarsest map, then fuse the levels top-down and bottom-up.
 
     With the six switches on this is ORSSO-DETR's encoder, and with them off RT-DETR-R18's.
+    A switch may also be a class or function that builds one's own layer for that place. It is
+    given the width, and for `c3k2` the input's width and then the output's.
 
     Shapes: a list of maps, finest first, each half the size of the one before, rounded either
     way, to a list of maps of the same sizes with `out_channels` each.
@@ -34,23 +40,22 @@ class HybridEncoder(Fusable):
     [(64, 25, 25), (64, 13, 13), (64, 7, 7)]
     """
 
-    expands_early = False  # `fuse` has moved the top-down fusions' first layers into their inputs
-
     def __init__(
         self,
         in_channels: Sequence[int],
         out_channels: int = 256,
         *,
-        eucb: bool = True,
-        dyconv: bool = True,
-        c3k2: bool = True,
-        fcm: bool = True,
-        dyt: bool = True,
-        refine: bool = True,
+        eucb: Switch = True,
+        dyconv: Switch = True,
+        c3k2: Switch = True,
+        fcm: Switch = True,
+        dyt: Switch = True,
+        refine: Switch = True,
         c3k2_blocks: int = 1,
         factorized: bool = True,
         heads: int | None = None,
         feedforward: int | None = None,
+        norm: Norm = "batch",
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -62,104 +67,73 @@ class HybridEncoder(Fusable):
         check_divides("heads", heads, out_channels=width)
         check_int("c3k2_blocks", c3k2_blocks)
         feedforward = 4 * width if feedforward is None else check_int("feedforward", feedforward)
-        self.in_channels, self.out_channels, self.refine = list(in_channels), width, refine
+        self.in_channels, self.out_channels = list(in_channels), width
+        self.refine = refine is not False
+
+        def place(name: str, switch: Switch, on: Builder, off: Builder) -> Callable[[], nn.Module]:
+            widths = [2 * width, width] if name == "c3k2" else [width]
+            if isinstance(switch, bool):
+                return partial(on if switch else off, *widths)
+            return partial(check_builds, name, switch, widths, "True, False")
 
         def between_levels(make: Callable[[], nn.Module]) -> nn.ModuleList:
             return nn.ModuleList(make() for _ in in_channels[1:])  # in the order of their use
 
-        def fusion() -> nn.Module:
-            if c3k2:
-                return C3K2(2 * width, width, num_blocks=c3k2_blocks)
-            return RepFusion(2 * width, width)
+        conv = partial(ConvNormAct, norm=norm)
+        csp = partial(C3K2, num_blocks=c3k2_blocks, norm=norm)
+        dynamic = partial(CondConvDownsample, factorized=factorized, norm=norm)
+        fusion = place("c3k2", c3k2, csp, partial(RepFusion, norm=norm))
+        lateral = place("refine", refine, partial(conv, activation="relu"), conv)
+        upsample = place("eucb", eucb, partial(EUCB, norm=norm), _nearest)
+        downsample = place("dyconv", dyconv, dynamic, partial(conv, kernel_size=3, stride=2))
 
-        def upsample() -> nn.Module:
-            return EUCB(width) if eucb else nn.Upsample(scale_factor=2)
-
-        def downsample() -> nn.Module:
-            if dyconv:
-                return CondConvDownsample(width, factorized=factorized)
-            return ConvNormAct(width, kernel_size=3, stride=2)
-
-        lateral_activation = "relu" if refine else "silu"
-        self.inputs = nn.ModuleList(ConvNormAct(c, width, activation=None) for c in in_channels)
-        self.aifi = AIFI(width, heads, feedforward, dyt=dyt)
-        self.laterals = between_levels(lambda: ConvNormAct(width, activation=lateral_activation))
+        self.inputs = nn.ModuleList(conv(c, width, activation=None) for c in in_channels)
+        self.aifi = AIFI(width, heads, feedforward, place("dyt", dyt, DyT, nn.LayerNorm))
+        self.laterals = between_levels(lateral)
         self.upsamples = between_levels(upsample)
         self.top_down = between_levels(fusion)
-        self.fcms = between_levels(lambda: FCM(width) if fcm else nn.Identity())
+        self.fcms = between_levels(place("fcm", fcm, partial(FCM, norm=norm), nn.Identity))
         self.downsamples = between_levels(downsample)
         self.bottom_up = between_levels(fusion)
+        self.join_down: nn.Module = Concatenate()
+        self.join_up: nn.Module = Concatenate()
         self.to(device=device, dtype=dtype)
 
-    def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
-        self._check_input(maps)
-        *finer_maps, x = [project(m) for project, m in zip(self.inputs, maps, strict=True)]
-        x = self.aifi(x)
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        levels = [project(maps[level]) for level, project in enumerate(self.inputs)]
+        x = self.aifi(levels.pop())
 
         laterals = []
-        for step, finer in enumerate(finer_maps[::-1]):
-            laterals.append(self.laterals[step](x))
-            trunk = x if self.refine else laterals[-1]
-            x = self._merge_down(step, self.upsamples[step](trunk), finer)
-            x = self.fcms[step](x)
+        for lateral, upsample, fusion, fcm in zip(  # noqa: B905  (TorchScript's has no `strict`)
+            self.laterals, self.upsamples, self.top_down, self.fcms
+        ):
+            laterals.append(lateral(x))
+            upsampled = upsample(x if self.refine else laterals[-1])
+            x = fcm(fusion(self.join_down(upsampled, levels.pop())))
 
         outputs = [x]
-        for step, lateral in enumerate(laterals[::-1]):
-            x = self.bottom_up[step](_beside(self.downsamples[step](x), lateral))
+        for downsample, fusion in zip(self.downsamples, self.bottom_up):  # noqa: B905
+            x = fusion(self.join_up(downsample(x), laterals.pop()))
             outputs.append(x)
-        return [self.match_layout(y, maps[0]) for y in outputs]
+        return outputs
 
-    def _merge_down(self, step: int, upsampled: Tensor, finer: Tensor) -> Tensor:
-        fusion: Any = self.top_down[step]
-        if not self.expands_early:
-            return fusion(_beside(upsampled, finer))
-        return fusion.after_expanding(fusion.expand.act(_fitted(upsampled, finer) + finer))
-
-    def fuse_own_layers(self) -> None:
-        """A top-down C3K2 starts with a 1×1 on two maps that each come straight from a 1×1.
-
-        Multiplied out, the three become two, whose results are added.
-        """
-        triples: list[Any] = list(
-            zip(self.upsamples, self.inputs[-2::-1], self.top_down, strict=True)
-        )
-        if not all(
-            (type(up), type(fusion)) == (EUCB, C3K2)
-            and type(side.norm) is type(fusion.expand.norm) is nn.Identity
-            for up, side, fusion in triples
-        ):
-            return
-        for up, side, fusion in triples:
-            of_upsampled, of_finer = fusion.expand.conv.weight.chunk(2, dim=1)
-            up.pointwise = chain(up.pointwise, of_upsampled, None)
-            side.conv = chain(side.conv, of_finer, fusion.expand.conv.bias)
-            fusion.expand.conv = nn.Identity()
-        self.expands_early = True
-
-    def _check_input(self, maps: Sequence[Tensor]) -> None:
-        expected = f"HybridEncoder expects a list of {len(self.in_channels)} maps, finest first"
+    def check_input(self, maps: Sequence[Tensor]) -> None:
+        expected = f"HybridEncoder expects a list of {len(self.inputs)} maps, finest first"
         if not isinstance(maps, (list, tuple)):
             raise TypeError(f"{expected}, got a {type(maps).__name__}")
-        if len(maps) != len(self.in_channels):
+        if len(maps) != len(self.inputs):
             raise ValueError(f"{expected}, got {len(maps)}")
-        for level, x in enumerate(maps):
-            check_feature_map(self, x, self.in_channels[level])
-            if level and not torch.jit.is_tracing() and not _is_half(x, maps[level - 1]):
+        project: ConvNormAct
+        for level, (x, project) in enumerate(zip(maps, self.inputs, strict=True)):  # type: ignore[assignment]
+            check_feature_map(self, x, project.in_channels)
+            if level and not _is_half(x, maps[level - 1]):
                 sizes = [tuple(m.shape[2:]) for m in maps[: level + 1]]
                 raise ValueError(f"{expected}, each half the size of the last, got sizes {sizes}")
 
 
+def _nearest(_: int) -> nn.Module:
+    return nn.Upsample(scale_factor=2)
+
+
 def _is_half(coarse: Tensor, fine: Tensor) -> bool:
     return all(abs(2 * coarse.shape[axis] - fine.shape[axis]) <= 1 for axis in (2, 3))
-
-
-def _beside(resampled: Tensor, x: Tensor) -> Tensor:
-    return torch.cat([_fitted(resampled, x), x], dim=1)
-
-
-def _fitted(resampled: Tensor, x: Tensor) -> Tensor:
-    """Where a side of x was odd, the resampled map gains or loses its last line."""
-    rows, columns = x.shape[2] - resampled.shape[2], x.shape[3] - resampled.shape[3]
-    if torch.jit.is_tracing() or rows or columns:
-        return F.pad(resampled, (0, columns, 0, rows))
-    return resampled

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from rsdet_blocks.activation import Activation
-from rsdet_blocks.block import Block, Device
+from rsdet_blocks.block import Block, Device, Placement, output_width
 from rsdet_blocks.checks import check_int
 from rsdet_blocks.conv_norm_act import YOLO_NORM, ConvNormAct
+from rsdet_blocks.norm import Norm
 
 
 class Res2Unit(Block):
@@ -35,24 +36,27 @@ class Res2Unit(Block):
         *,
         scales: int = 4,
         kernel_size: int = 3,
+        norm: Norm = "batch",
         activation: Activation = "silu",
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(in_channels, out_channels)
+        super().__init__()
+        out_channels = output_width(in_channels, out_channels)
         self.scales = check_int("scales", scales, minimum=2)
+        self.shortcut = in_channels == out_channels
         group = math.ceil(in_channels / scales)
 
-        conv = partial(ConvNormAct, activation=activation, device=device, dtype=dtype, **YOLO_NORM)
+        place = Placement(device=device, dtype=dtype)
+        conv = partial(ConvNormAct, norm=norm, activation=activation, **place, **YOLO_NORM)
         self.expand = conv(in_channels, scales * group)
         self.chain = nn.ModuleList(conv(group, group, kernel_size) for _ in range(scales - 1))
-        self.merge = conv(scales * group, self.out_channels)
+        self.merge = conv(scales * group, out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        self.check_input(x)
-        first, *others = self.expand(x).chunk(self.scales, dim=1)
-        maps = [first]
-        for conv, group in zip(self.chain, others, strict=True):
-            maps.append(conv(group if len(maps) == 1 else group + maps[-1]))
+        groups = self.expand(x).chunk(self.scales, dim=1)
+        maps = [groups[0]]
+        for i, conv in enumerate(self.chain):
+            maps.append(conv(groups[1] if i == 0 else groups[i + 1] + maps[-1]))
         y = self.merge(torch.cat(maps, dim=1))
-        return self.match_layout(x + y if self.in_channels == self.out_channels else y, x)
+        return x + y if self.shortcut else y

@@ -3,7 +3,6 @@
 from itertools import pairwise
 
 import torch.nn.functional as F
-from einops import rearrange
 from torch import Tensor, nn
 
 
@@ -17,12 +16,14 @@ class SelfAttention(nn.Module):
 
     def forward(self, x: Tensor, position: Tensor, visible: Tensor | None = None) -> Tensor:
         placed = x + position
-        query, key, value = (
-            rearrange(tokens, "b n (h d) -> b h n d", h=self.heads)
-            for tokens in (self.query(placed), self.key(placed), self.value(x))
-        )
-        attended = F.scaled_dot_product_attention(query, key, value, attn_mask=visible)
-        return self.out(rearrange(attended, "b h n d -> b n (h d)"))
+        query, key = self.by_head(self.query(placed)), self.by_head(self.key(placed))
+        attended = F.scaled_dot_product_attention(query, key, self.by_head(self.value(x)), visible)
+        return self.out(attended.transpose(1, 2).flatten(2))
+
+    def by_head(self, tokens: Tensor) -> Tensor:
+        """(B, N, heads·D) to (B, heads, N, D)."""
+        batch, count, width = tokens.shape
+        return tokens.reshape(batch, count, self.heads, width // self.heads).transpose(1, 2)
 
 
 class MLP(nn.Module):
@@ -34,10 +35,8 @@ class MLP(nn.Module):
         self.act = activation()
 
     def forward(self, x: Tensor) -> Tensor:
-        first, *others = self.layers
-        x = first(x)
-        for layer in others:
-            x = layer(self.act(x))
+        for depth, layer in enumerate(self.layers):
+            x = layer(x if depth == 0 else self.act(x))
         return x
 
 

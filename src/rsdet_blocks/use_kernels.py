@@ -1,40 +1,27 @@
 """Choosing the Triton kernels, which no block uses by default."""
 
-import os
-from importlib import import_module
 from importlib.util import find_spec
 from typing import TypeVar
 
-import torch
-from torch import Tensor, nn
+from torch import nn
+
+from rsdet_blocks.fast.swapping import recast, swap
 
 Module = TypeVar("Module", bound=nn.Module)
 
-_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"  # Triton then runs on the CPU, slowly
-
-
-class HasKernel(nn.Module):
-    """A layer that Triton can run, in whole or in part."""
-
-    uses_kernel = False
-
-    def kernel_takes(self, x: Tensor) -> bool:
-        if not (self.uses_kernel and (x.is_cuda or _INTERPRETED)):
-            return False
-        return not (x.is_nested or torch.onnx.is_in_onnx_export() or torch.jit.is_tracing())
-
 
 def use_kernels(module: Module, enabled: bool = True) -> Module:
-    """Let every DyT, FCM and fused EUCB in `module` use Triton on CUDA. Works in place.
+    """Let every DyT, FCM and fused EUCB in `module` use Triton on CUDA.
 
-    The kernels are checked in Triton's interpreter, but not yet measured on a GPU. On other
-    devices, and in an ONNX file, the blocks keep their plain form.
+    The blocks inside `module` are swapped in place, and keep their parameters. If `module` is
+    itself such a block, use the result. The kernels are checked in Triton's interpreter, but not
+    measured on a GPU. On other devices, and in an ONNX file, the blocks keep their plain form.
     """
-    if enabled:
-        if find_spec("triton") is None:
+    if find_spec("triton") is None:
+        if enabled:
             raise ModuleNotFoundError("the kernels need Triton: run pip install triton")
-        import_module("rsdet_blocks.kernels")
-    for part in module.modules():
-        if isinstance(part, HasKernel):
-            part.uses_kernel = enabled
-    return module
+        return module
+    from rsdet_blocks.kernels.layers import WITH_KERNEL
+
+    kinds = WITH_KERNEL if enabled else {fast: plain for plain, fast in WITH_KERNEL.items()}
+    return swap(module, lambda m: recast(m, kinds[type(m)]) if type(m) in kinds else None)

@@ -74,6 +74,8 @@ CASES = [
     Case(ConvNormAct, twins.conv_norm_act, {"kernel_size": 3, "stride": 2}, halved),
     Case(C3K2, twins.c3k2, {"num_blocks": 3, "kernel_size": 5, "activation": "gelu"}),
     Case(FCM, twins.fcm, {"split_ratio": 0.75, "project": False}, keeps_width=True),
+    Case(FCM, twins.fcm, {"residual": True}, keeps_width=True),
+    Case(EUCB, twins.eucb, {"residual": True}, lambda n: 2 * n, keeps_width=True),
     Case(
         EUCB,
         twins.eucb,

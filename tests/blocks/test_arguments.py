@@ -55,6 +55,11 @@ def test_parameter_counts(block, widths, options, expected):
         (CondConv2d, {"out_channels": 6, "groups": 4}, r"groups must divide out_channels \(6\)"),
         (CondConv2d, {"padding": -1}, "padding must be at least 0"),
         (CondConvDownsample, {"factorized": True, "num_experts": 0}, "num_experts"),
+        (C3K2, {"norm": "layer"}, "norm must be 'batch', 'group', None, or a class.*'layer'"),
+        (C3K2, {"norm": nn.BatchNorm2d(8)}, "builds a module from the channels"),
+        (C3K2, {"norm": nn.GroupNorm}, r"as in norm\(8\).*num_channels"),
+        (FCM, {"out_channels": 4, "residual": True}, "residual=True needs out_channels equal"),
+        (EUCB, {"out_channels": 4, "residual": True}, "residual=True needs out_channels equal"),
         (DyT, {"alpha": 0}, "alpha"),
         (Res2Unit, {"scales": 1}, "scales must be at least 2"),
         (DenseBlock, {"num_layers": 0}, "num_layers"),
@@ -71,6 +76,11 @@ def test_ways_to_give_an_activation(activation):
     assert isinstance(C3K2(8, activation=activation).merge.act, nn.ReLU)
 
 
+@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (8, 1), (64, 8), (96, 4), (1024, 32)])
+def test_a_group_norm_has_wide_groups(channels, groups):
+    assert C3K2(channels, norm="group").merge.norm.num_groups == groups
+
+
 def test_an_activation_with_parameters_is_not_shared():
     block = C3K2(8, activation=nn.PReLU(), dtype=torch.float64)
     assert block.expand.act.weight is not block.merge.act.weight
@@ -78,7 +88,11 @@ def test_an_activation_with_parameters_is_not_shared():
 
 
 def test_importing_the_blocks_loads_no_extra():
-    extras = "{'fvcore', 'timm', 'torchvision', 'rsdet_reference', 'transformers', 'ultralytics'}"
-    modules = "rsdet_blocks.integrations.transformers, rsdet_blocks.integrations.ultralytics"
+    hosts = "fvcore timm torchvision transformers ultralytics torch_pruning rsdet_reference"
+    extras = {*hosts.split(), "rsdet_blocks.kernels"}
+    integrations = ("transformers", "ultralytics", "torch_pruning", "counters")
+    modules = ", ".join(
+        ["rsdet_blocks.testing", *(f"rsdet_blocks.integrations.{name}" for name in integrations)]
+    )
     code = f"import sys, {modules}; assert not {extras} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -4,18 +4,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from rsdet_blocks import CondConv2d, CondConvDownsample, ConvNormAct, fuse
-from tests.blocks.cases import CASES
 from tests.helpers import redraw
-
-
-@pytest.mark.parametrize("case", [c for c in CASES if "CondConv" in str(c)], ids=str)
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
-def test_the_form_for_gpus_equals_the_twin(case, layout, monkeypatch):
-    monkeypatch.setattr(CondConv2d, "_fastest_form", lambda self, _: self._as_groups)
-    block = case.trained(dtype=torch.float64)
-    x = case.input(batch=3, dtype=torch.float64).contiguous(memory_format=layout)
-    assert_close(block(x), case.run_twin(block, x))
-    assert_close(fuse(block)(x), case.run_twin(block, x))
 
 
 @pytest.mark.parametrize("num_experts", [1, 4, 7])
@@ -40,3 +29,11 @@ def test_starts_at_the_scale_of_a_plain_convolution(num_experts):
     plain = nn.Conv2d(32, 32, 3, padding=1, bias=False)
     ratio = CondConv2d(32, num_experts=num_experts)(x).std() / plain(x).std()
     assert 0.8 < ratio < 1.25
+
+
+@pytest.mark.parametrize("prepare", [lambda block: block, fuse], ids=["plain", "fused"])
+def test_a_hook_receives_the_routing_weights(prepare):
+    block, x, seen = prepare(CondConv2d(8, num_experts=3)), torch.randn(2, 8, 5, 5), []
+    block.routing_weights.register_forward_hook(lambda _, __, weights: seen.append(weights))
+    block(x)
+    assert_close(seen, [1 / (1 + torch.exp(-block.router(x.mean((2, 3)))))])

@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+from functools import partial
+from inspect import signature
 
 import pytest
 import torch
@@ -11,41 +13,30 @@ from torch import nn
 from torch.testing import assert_close
 
 import rsdet_blocks
-from rsdet_blocks import DyT, HybridEncoder, fuse
-from tests.blocks.cases import CASES
-from tests.helpers import assert_same_state
-
-LAYOUTS = {
-    "channels_last": lambda x: x.contiguous(memory_format=torch.channels_last),
-    "transposed": lambda x: x.transpose(2, 3).contiguous().transpose(2, 3),
-    "sliced": lambda x: x.repeat_interleave(2, dim=3)[..., ::2],
-    "sliced_channels_last": lambda x: (
-        x.repeat(1, 2, 1, 1).contiguous(memory_format=torch.channels_last).chunk(2, dim=1)[1]
-    ),
-}
-
-
-def values_and_gradients(block, x, run=None):
-    x = x.detach().requires_grad_()
-    y = (run or block)(x)
-    weights = torch.arange(y.numel(), device=y.device).sin().view(y.shape)
-    return y, *torch.autograd.grad((y * weights).sum(), [x, *block.parameters()])
-
-
-def relative_error(actual, expected):
-    actual, expected = (torch.cat([t.float().flatten() for t in ts]) for ts in (actual, expected))
-    return (actual - expected).norm() / expected.norm()
-
-
-def autocast(device, dtype):
-    if device == "cpu" and dtype is torch.float16 and torch.__version__ < "2.5":
-        pytest.skip("this torch lacks fp16 operators on the CPU")
-    return torch.autocast(device, dtype)
+from rsdet_blocks import DenseBlock, DyT, HybridEncoder, Res2Unit, fuse, speed_up_training
+from rsdet_blocks.testing import LAYOUTS, check_block, relative_error, values_and_gradients
+from tests.blocks.cases import CASES, MAIN_CASES
+from tests.helpers import assert_same_state, redraw
 
 
 def test_every_public_block_has_a_case():
     public = {value for value in vars(rsdet_blocks).values() if isinstance(value, type)}
     assert public - {HybridEncoder} == {case.block for case in CASES}  # the neck takes a list
+
+
+def test_the_checks_that_need_no_twin(case, device):
+    """Shapes, gradients, layouts, autocast, batch independence, tracing and export."""
+
+    def make(channels):
+        block = case.trained(channels, 6)
+        return OnTheLastAxis(block) if case.block is DyT else block
+
+    check_block(make, 8, device=device)
+
+
+class OnTheLastAxis(nn.Sequential):
+    def forward(self, x):
+        return self[0](x.movedim(1, -1)).movedim(-1, 1)
 
 
 @given(
@@ -59,8 +50,9 @@ def test_any_widths_and_sizes(case, device, widths, batch, sides):
     block = case.trained(in_channels, out_channels, **place)
     x = case.input(batch, in_channels, *sides, **place)
     y = block(x)
+    out_channels = in_channels if case.keeps_width else out_channels
     assert y.shape == (
-        x.shape if case.keeps_width else (batch, out_channels, *map(case.side, sides))
+        x.shape if case.block is DyT else (batch, out_channels, *map(case.side, sides))
     )
     assert_close(y, case.run_twin(block, x))
     assert_close(fuse(block)(x), y)
@@ -72,31 +64,37 @@ def test_equals_its_twin_in_values_and_gradients(case, device, training):
     x = case.input(device=device, dtype=torch.float64)
     expected = values_and_gradients(block, x, lambda x: case.run_twin(block, x))
     assert_close(values_and_gradients(block, x), expected)
+    fast = speed_up_training(block)
+    assert_close(values_and_gradients(fast, x), expected)
+    assert_close(values_and_gradients(fast, LAYOUTS["channels-last"](x)), expected)
 
 
-def test_gradcheck(case, device):
-    block = case.trained(device=device, dtype=torch.float64).train()
-    names, parameters = zip(*block.named_parameters(), strict=True)
-
-    def run(x, *values):
-        return torch.func.functional_call(block, dict(zip(names, values, strict=True)), x)
-
-    x = case.input(device=device, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(run, (x, *parameters), fast_mode=True, nondet_tol=1e-9)
+@pytest.mark.parametrize("norm", ["group", None, "own"])
+@pytest.mark.parametrize(
+    "case", [c for c in MAIN_CASES if "norm" in signature(c.block).parameters], ids=str
+)
+def test_other_norms(case, norm):
+    if norm == "own":
+        eps = 1e-3 if case.block in (Res2Unit, DenseBlock) else 1e-5  # as their twins have
+        norm = partial(nn.GroupNorm, 1, eps=eps)
+    block = redraw(case.build(norm=norm, dtype=torch.float64))
+    x = case.input(dtype=torch.float64)
+    kinds = {type(part) for part in block.modules() if "Norm" in type(part).__name__}
+    assert kinds - {rsdet_blocks.ConvNormAct} == ({nn.GroupNorm} if norm else set())
+    assert_close(block(x), case.run_twin(block, x))
+    assert_close(fuse(block)(x), block(x))
 
 
 def test_a_new_block_learns_from_one_image(case, device):
     block = case.build(device=device)
+    if case.options.get("residual"):  # the first step opens its gain
+        block(case.input(batch=1, device=device)).sin().sum().backward()
+        torch.optim.SGD(block.parameters(), 0.1).step()
     _, *gradients = values_and_gradients(block, case.input(batch=1, device=device))
     for name, gradient in zip(["input", *dict(block.named_parameters())], gradients, strict=True):
         assert gradient.isfinite().all(), name
         # BatchNorm cancels a bias before it, and the routing of a lone expert.
         assert gradient.any() or "bias" in name or case.options.get("num_experts") == 1, name
-
-
-def test_no_image_depends_on_its_batch_mates(case, device):
-    block, x = case.trained(device=device), case.input(batch=3, device=device)
-    assert_close(block(x), torch.cat([block(image) for image in x.split(1)]), rtol=1e-4, atol=1e-5)
 
 
 def test_fused_equals_unfused_and_leaves_it_alone(case, device):
@@ -109,50 +107,39 @@ def test_fused_equals_unfused_and_leaves_it_alone(case, device):
     assert block.training
     assert all(parameter.requires_grad for parameter in block.parameters())
     assert not any(isinstance(part, nn.BatchNorm2d) for part in fused.modules())
-    for weight in fused.parameters():
-        assert weight.ndim != 4 or weight.is_contiguous(memory_format=torch.channels_last)
     untouched = x.clone()
     assert_close(fused(x), block.eval()(x), rtol=1e-4, atol=1e-5)
     assert torch.equal(twice(x), fused(x))
     assert torch.equal(x, untouched)
 
 
-def test_output_keeps_the_layout_of_the_input(case, device):
+def test_the_default_layout_is_kept(case, device):
+    """So that the code around a block may call `view`."""
     block, x = case.trained(device=device), case.input(device=device)
     assert block(x).is_contiguous()
     assert fuse(block)(x).is_contiguous()
     if device == "cpu":
-        y = fuse(block)(LAYOUTS["channels_last"](x))
+        y = fuse(block)(LAYOUTS["channels-last"](x))
         assert y.stride(1) == 1 or case.options.get("groups", 1) > 1
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("weights", [torch.contiguous_format, torch.channels_last], ids=str)
-def test_memory_layouts(case, device, layout, weights):
-    block, x = case.trained(device=device).train(), case.input(device=device)
-    expected = values_and_gradients(block, x)
-    block.to(memory_format=weights)
-    x = LAYOUTS[layout](x)
-    assert_close(values_and_gradients(block, x), expected, rtol=1e-3, atol=1e-4)
-    assert_close(fuse(block)(x), block.eval()(x), rtol=1e-4, atol=1e-5)
-
-
-@pytest.mark.parametrize("layout", [None, "channels_last", "sliced"])
-@pytest.mark.parametrize(
-    ("dtype", "tolerance"), [(torch.bfloat16, 0.06), (torch.float16, 0.02)], ids=["bf16", "fp16"]
-)
-def test_autocast(case, device, layout, dtype, tolerance):
+def test_fused_in_any_layout_and_precision(case, device, weights):
     block, x = case.trained(device=device), case.input(height=12, width=9, device=device)
-    expected_y, *expected_gradients = values_and_gradients(block, x)
-    x = LAYOUTS[layout](x) if layout else x
+    fused, expected = fuse(block).to(memory_format=weights), block(x)
+    tolerances = {torch.bfloat16: 0.02, torch.float16: 0.02 / 3}
+    if device == "cpu" and torch.__version__ < "2.5":  # which lacks fp16 operators there
+        del tolerances[torch.float16]
+    for laid_out in (x, *(lay_out(x) for lay_out in LAYOUTS.values())):
+        assert_close(fused(laid_out), expected, rtol=1e-4, atol=1e-5)
+        for dtype, tolerance in tolerances.items():
+            with torch.autocast(device, dtype):
+                assert relative_error([fused(laid_out.to(dtype))], [expected]) < tolerance
 
-    def run(module):
-        return lambda x: autocast(device, dtype)(module)(x)
 
-    y, *gradients = values_and_gradients(block, x, run(block))
-    assert relative_error([y], [expected_y]) < tolerance / 3
-    assert relative_error([run(fuse(block))(x.to(dtype))], [expected_y]) < tolerance / 3
-    assert relative_error(gradients, expected_gradients) < tolerance * 2
+def test_an_empty_batch(case):
+    block, x = case.trained(), case.input()
+    assert block(x[:0]).shape == fuse(block)(x[:0]).shape == block(x)[:0].shape
 
 
 @pytest.mark.parametrize("prepare", [lambda block: block, fuse], ids=["plain", "fused"])

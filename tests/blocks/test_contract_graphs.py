@@ -6,10 +6,19 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from rsdet_blocks import fuse
-from tests.blocks.cases import MAIN_CASES
+from rsdet_blocks import EUCB, FCM, CondConvDownsample, DyT, fuse
+from tests.blocks.cases import CASES, MAIN_CASES
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+# The other cases have the operators of a main one, and go through torch.export in `check_block`.
+DISTINCT = [case for case in CASES if case in MAIN_CASES or "groups" in str(case)]
+
+
+def plain_and_fused(block):
+    """The second only if `fuse` has swapped in other code, and not just folded the norms."""
+    fused = fuse(block)
+    return [block, fused] if "Fast" in repr(fused) else [block]
 
 
 @pytest.fixture(autouse=True)
@@ -27,15 +36,14 @@ def compiled_and_graphs(block):
     return torch.compile(block, fullgraph=True, dynamic=True, backend=backend), graphs
 
 
-@pytest.mark.parametrize("prepare", [lambda block: block, fuse], ids=["plain", "fused"])
-def test_one_full_graph_serves_changing_batches(case, device, prepare):
-    block = prepare(case.trained(device=device))
-    block(case.input(device=device))  # einops fills a table on its first use, which is guarded
-    compiled, graphs = compiled_and_graphs(block)
-    for batch in (3, 2, 7):  # torch always gives a batch of 1 its own graph
-        x = case.input(batch, device=device)
-        assert_close(compiled(x), block(x), rtol=1e-4, atol=1e-5)
-    assert len(graphs) == 1
+@pytest.mark.parametrize("case", DISTINCT, ids=str)
+def test_one_full_graph_serves_changing_batches(case, device):
+    for block in plain_and_fused(case.trained(device=device)):
+        compiled, graphs = compiled_and_graphs(block)
+        for batch in (3, 2, 7):  # torch always gives a batch of 1 its own graph
+            x = case.input(batch, device=device)
+            assert_close(compiled(x), block(x), rtol=1e-4, atol=1e-5)
+        assert len(graphs) == 1
 
 
 @pytest.mark.parametrize("case", MAIN_CASES, ids=str)
@@ -43,7 +51,10 @@ def test_compiled_training_step(case, device):
     block = case.trained(device=device).train()
     x = case.input(device=device).requires_grad_()
     results = []
-    for run in (torch.compile(block, fullgraph=True), block):
+    # Generating code takes seconds, and these blocks have all the operators between them.
+    generated = case.block in (FCM, EUCB, CondConvDownsample, DyT) and not case.options
+    backend = "inductor" if generated or device == "cuda" else "aot_eager"
+    for run in (torch.compile(block, fullgraph=True, backend=backend), block):
         y = run(x)
         results.append([y, *torch.autograd.grad(y.sin().sum(), [x, *block.parameters()])])
     assert_close(*results, rtol=1e-3, atol=1e-4)
@@ -80,7 +91,7 @@ def test_onnx_by_tracing(case, tmp_path):
 
 
 @pytest.mark.skipif(torch.__version__ < "2.9", reason="this exporter is the default from 2.9")
+@pytest.mark.parametrize("case", DISTINCT, ids=str)
 def test_onnx_by_torch_export(case, tmp_path):
-    assert_exports(case, case.trained(), tmp_path / "plain.onnx", "export")
-    if case in MAIN_CASES:
-        assert_exports(case, fuse(case.trained()), tmp_path / "fused.onnx", "export")
+    for block in plain_and_fused(case.trained()):
+        assert_exports(case, block, tmp_path / "block.onnx", "export")

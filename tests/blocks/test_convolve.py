@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
 
-from rsdet_blocks import ConvNormAct, convolve, fuse
-from tests.blocks.test_contract import values_and_gradients
+from rsdet_blocks import ConvNormAct, fuse, speed_up_training
+from rsdet_blocks.fast import convolve
+from rsdet_blocks.testing import values_and_gradients
 from tests.helpers import redraw
 
 
@@ -22,7 +23,7 @@ def _on_any_cpu_and_in_several_bands(monkeypatch):
 def test_equals_torchs_own(size, stride, padding, height):
     plain = nn.Conv2d(3, 4, size, stride, padding, bias=False).double()
     x = torch.randn(2, 3, height, 7).double().contiguous(memory_format=torch.channels_last)
-    convolve.lay_out_for_training(ours := copy.deepcopy(plain))
+    ours = speed_up_training(copy.deepcopy(plain))
     assert "_Convolve" in ours(x).grad_fn.name()
     assert_close(values_and_gradients(ours, x), values_and_gradients(plain, x))
 
@@ -38,11 +39,13 @@ def test_second_derivatives():
     [{"groups": 2}, {"dilation": 2}, {"bias": True}, {"padding": "same"}, {"stride": (1, 2)}],
 )
 def test_other_convolutions_are_left_alone(options):
-    convolve.lay_out_for_training(conv := nn.Conv2d(2, 2, 3, **{"bias": False} | options))
+    conv = speed_up_training(nn.Conv2d(2, 2, 3, **{"bias": False} | options))
     assert type(conv) is nn.Conv2d
 
 
-def test_a_block_that_is_laid_out_for_training_still_fuses():
-    convolve.lay_out_for_training(block := redraw(ConvNormAct(4, 4, 3)).eval())
+def test_a_block_that_is_sped_up_still_fuses_scripts_and_traces():
+    block = speed_up_training(redraw(ConvNormAct(4, 4, 3)).eval())
     x = torch.randn(1, 4, 5, 5)
-    assert_close(fuse(block)(x), block(x))
+    assert type(fuse(block).norm) is nn.Identity
+    for other in (fuse(block), torch.jit.script(block), torch.fx.symbolic_trace(block)):
+        assert_close(other(x), block(x))

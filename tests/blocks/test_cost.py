@@ -58,7 +58,7 @@ def test_a_product_that_broadcasts():
 def test_uncounted_operators_are_listed():
     cost = count(DyT(8), torch.zeros(2, 8))
     assert cost.macs == 0
-    assert cost.uncounted["aten::sigmoid_"] == 1
+    assert cost.uncounted["aten::tanh"] == 1
 
 
 def test_parts_and_a_module_left_as_it_was():

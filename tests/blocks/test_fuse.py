@@ -3,9 +3,19 @@
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
 
-from rsdet_blocks import C3K2, EUCB, FCM, ConvNormAct, fuse
+from rsdet_blocks import (
+    C3K2,
+    EUCB,
+    FCM,
+    CondConv2d,
+    CondConvDownsample,
+    ConvNormAct,
+    HybridEncoder,
+    fuse,
+)
 from tests.helpers import redraw
 
 
@@ -74,6 +84,44 @@ def test_sync_batch_norm_is_folded():
 def test_a_model_holding_a_fused_block():
     model = nn.Sequential(fuse(redraw(EUCB(8))), EUCB(8))
     assert norms(assert_fuses(model, torch.randn(2, 8, 3, 3))) == []
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: prune.l1_unstructured(layer, "weight", 0.4),
+        nn.utils.weight_norm,
+        nn.utils.spectral_norm,
+        parametrizations.weight_norm,
+        parametrizations.spectral_norm,
+    ],
+    ids=["pruned", "old weight norm", "old spectral norm", "weight norm", "spectral norm"],
+)
+def test_computed_weights(change):
+    model = redraw(nn.Sequential(FCM(8), EUCB(8), C3K2(8), CondConvDownsample(8))).double()
+    for layer in [part for part in model.modules() if isinstance(part, nn.Conv2d | CondConv2d)]:
+        change(layer)
+    x = torch.randn(2, 8, 4, 4).double()
+    model(x).sin().sum().backward()
+    torch.optim.SGD(model.parameters(), 0.01).step()  # which makes the computed weights stale
+    keys, fused = list(model.state_dict()), fuse(model)
+    assert norms(fused) == []
+    assert_close(fused(x), model.eval()(x))
+    assert list(model.state_dict()) == keys
+
+
+def test_a_subclass_keeps_its_own_arithmetic():
+    class Doubled(CondConv2d):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    assert_fuses(nn.Sequential(Doubled(4), nn.BatchNorm2d(4)), torch.randn(2, 4, 3, 3))
+
+
+def test_an_encoder_whose_upsampling_does_not_end_in_a_convolution():
+    neck = HybridEncoder([4, 4], 8, eucb=lambda width: EUCB(width, residual=True))
+    assert_fuses(neck, [torch.randn(2, 4, side, side) for side in (6, 3)])
 
 
 def test_only_modules_are_accepted():

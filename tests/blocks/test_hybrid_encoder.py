@@ -48,6 +48,57 @@ def test_every_output_sees_every_level():
         assert all(g.any() for g in torch.autograd.grad(y.sum(), maps, retain_graph=True))
 
 
+def test_each_place_takes_ones_own_layer():
+    places = {
+        "fcm": ("fcms.1", nn.PReLU),
+        "eucb": ("upsamples.1", lambda c: nn.ConvTranspose2d(c, c, 2, 2)),
+        "dyconv": ("downsamples.1", lambda c: nn.Conv2d(c, c, 2, 2)),
+        "c3k2": ("bottom_up.1", lambda a, b: nn.Conv2d(a, b, 1)),
+        "dyt": ("aifi.attention_norm", lambda c: nn.Linear(c, c)),
+        "refine": ("laterals.0", nn.BatchNorm2d),
+    }
+    maps = pyramid([3, 5, 7])
+    for switch, (place, make) in places.items():
+        neck = redraw(HybridEncoder([3, 5, 7], 8, **{switch: make})).eval()
+        layer, outputs = neck.get_submodule(place), neck(maps)
+        assert type(layer).__module__.startswith("torch.nn"), switch
+        assert torch.autograd.grad(outputs[-1].sum(), layer.weight)[0].any()
+        assert_close(fuse(neck)(maps), outputs, rtol=1e-4, atol=1e-4)
+    assert not any(HybridEncoder([3, 5], 8, fcm=nn.Identity).fcms.parameters())
+
+
+@pytest.mark.parametrize("value", ["false", None, 0, nn.Identity(), lambda *_: None])
+@pytest.mark.parametrize("switch", SWITCHES)
+def test_any_other_value_of_a_switch_is_refused(switch, value):
+    with pytest.raises((TypeError, ValueError), match=f"{switch} must be True, False, or a class"):
+        HybridEncoder([4, 4], 8, **{switch: value})
+
+
+@pytest.mark.parametrize("switch", ["eucb", "dyconv"])
+def test_a_layer_that_does_not_resample_is_not_padded_to_fit(switch):
+    with pytest.raises(ValueError, match="eucb must double a map's sides"):
+        HybridEncoder([4, 4], 8, **{switch: nn.Identity})(pyramid([4, 4]))
+
+
+@pytest.mark.parametrize("on", [True, False])
+@pytest.mark.parametrize("norm", ["group", None])
+def test_other_norms(norm, on):
+    neck = HybridEncoder([3, 5], 16, norm=norm, **dict.fromkeys(SWITCHES, on))
+    neck, maps = redraw(neck).double(), pyramid([3, 5], dtype=torch.float64)
+    assert not any(isinstance(part, nn.BatchNorm2d) for part in neck.modules())
+    assert_close(fuse(neck)(maps), neck(maps))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
+@pytest.mark.parametrize("tool", [torch.fx.symbolic_trace, torch.jit.script], ids=["fx", "script"])
+@pytest.mark.parametrize("on", [True, False])
+def test_traces_and_scripts(tool, on):
+    neck = redraw(HybridEncoder([3, 5, 7], 8, **dict.fromkeys(SWITCHES, on))).eval()
+    maps = pyramid([3, 5, 7])
+    for version in (neck, fuse(neck)):
+        assert_close(tool(version)(maps), neck(maps), rtol=1e-4, atol=1e-4)
+
+
 def test_compiles_to_one_graph():
     neck, maps = HybridEncoder([3, 5, 7], 16).eval(), pyramid([3, 5, 7])
     assert_close(torch.compile(neck, fullgraph=True, backend="eager")(maps), neck(maps))

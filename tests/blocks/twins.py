@@ -25,6 +25,9 @@ class Weights:
     def __getitem__(self, name):
         return self.tensors[self.prefix + name]
 
+    def get(self, name):
+        return self.tensors.get(self.prefix + name)
+
     def __truediv__(self, part):
         return replace(self, prefix=f"{self.prefix}{part}.")
 
@@ -42,10 +45,20 @@ def batch_norm(x, w, eps=1e-5):
     return normal * per_channel(w["weight"]) + per_channel(w["bias"])
 
 
+def normalised(x, w, eps=1e-5):
+    """By the norm whose tensors are there: BatchNorm, one group of channels, or none."""
+    if w.prefix + "running_mean" in w.tensors:
+        return batch_norm(x, w, eps)
+    if w.get("weight") is None:
+        return x
+    variance, mean = torch.var_mean(x, (1, 2, 3), correction=0, keepdim=True)
+    return (x - mean) / (variance + eps).sqrt() * per_channel(w["weight"]) + per_channel(w["bias"])
+
+
 def conv_norm_act(x, w, activation="silu", stride=1, groups=1, eps=1e-5, **_):
     kernel = w["conv.weight"]
-    y = F.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2, groups=groups)
-    return ACTIVATIONS[activation](batch_norm(y, w / "norm", eps))
+    y = F.conv2d(x, kernel, w.get("conv.bias"), stride, kernel.shape[-1] // 2, groups=groups)
+    return ACTIVATIONS[activation](normalised(y, w / "norm", eps))
 
 
 def c3k2(x, w, num_blocks=2, activation="silu", **_):
@@ -56,7 +69,7 @@ def c3k2(x, w, num_blocks=2, activation="silu", **_):
     return conv_norm_act(torch.cat(maps, dim=1), w / "merge", activation)
 
 
-def fcm(x, w, split_ratio=0.25, project=True, activation="silu", **_):
+def fcm(x, w, split_ratio=0.25, project=True, residual=False, activation="silu", **_):
     channels = x.shape[1]
     cut = min(max(round(channels * split_ratio), 1), channels - 1)
     xc = x[:, :cut]
@@ -67,18 +80,29 @@ def fcm(x, w, split_ratio=0.25, project=True, activation="silu", **_):
     depthwise = F.conv2d(xc, gate["weight"], gate["bias"], padding=1, groups=channels)
     omega1 = depthwise.mean((2, 3), keepdim=True).sigmoid()
     pointwise = F.conv2d(xs, w["pixel_gate.0.weight"], w["pixel_gate.0.bias"])
-    omega2 = batch_norm(pointwise, w / "pixel_gate.1").sigmoid()
+    omega2 = normalised(pointwise, w / "pixel_gate.1").sigmoid()
     y = xc * omega2 + xs * omega1
-    return conv_norm_act(y, w / "project", activation) if project else y
+    y = conv_norm_act(y, w / "project", activation) if project else y
+    return x + per_channel(w["gain.weight"]) * y if residual else y
 
 
-def eucb(x, w, scale_factor=2, mode="bilinear", shuffle_groups=None, activation="relu", **_):
+def eucb(
+    x,
+    w,
+    scale_factor=2,
+    mode="bilinear",
+    shuffle_groups=None,
+    residual=False,
+    activation="relu",
+    **_,
+):
     channels = x.shape[1]
     x = F.interpolate(x, size=[side * scale_factor for side in x.shape[2:]], mode=mode)
-    x = conv_norm_act(x, w / "depthwise", activation, groups=channels)
+    y = conv_norm_act(x, w / "depthwise", activation, groups=channels)
     groups = shuffle_groups or math.gcd(channels, 4)
     dealt = [(i % groups) * (channels // groups) + i // groups for i in range(channels)]
-    return F.conv2d(x[:, dealt], w["pointwise.weight"], w["pointwise.bias"])
+    y = F.conv2d(y[:, dealt], w["pointwise.weight"], w["pointwise.bias"])
+    return x + per_channel(w["gain.weight"]) * y if residual else y
 
 
 def mixed_kernel(image, w):
@@ -102,8 +126,8 @@ def cond_conv_downsample(x, w, factorized=False, stride=2, activation="silu", **
             kernel = torch.einsum("omhw,mi->oihw", w["conv.weight"], mixer)
         else:
             kernel = mixed_kernel(image, w / "conv")
-        outputs.append(F.conv2d(image, kernel, stride=stride, padding=kernel.shape[-1] // 2))
-    return ACTIVATIONS[activation](batch_norm(torch.stack(outputs), w / "norm"))
+        outputs.append(F.conv2d(image, kernel, w.get("conv.bias"), stride, kernel.shape[-1] // 2))
+    return ACTIVATIONS[activation](normalised(torch.stack(outputs), w / "norm"))
 
 
 def res2_unit(x, w, scales=4, activation="silu", **_):

@@ -10,11 +10,17 @@ from unittest import mock
 
 import pytest
 
+from tests.helpers import run_script
+
 ROOT = Path(__file__).parents[2]
 
 
 def example():
-    runpy.run_path(ROOT / "examples/train_ultralytics.py", run_name="__main__")
+    run_script(ROOT / "examples/train_ultralytics.py", "data")
+
+
+def insertion():
+    run_script(ROOT / "examples/insert_ultralytics.py", "data")
 
 
 def guide():
@@ -26,7 +32,7 @@ def benchmark():
     runpy.run_path(ROOT / "benchmarks/model_contests.py")["ultralytics_models"]()
 
 
-@pytest.mark.parametrize("run", [example, guide, benchmark])
+@pytest.mark.parametrize("run", [example, insertion, guide, benchmark])
 def test_the_switch_is_set_before_the_import(run, monkeypatch):
     """Up to 8.4.0 the host takes no other value than "true"."""
     real_import = builtins.__import__
@@ -37,7 +43,6 @@ def test_the_switch_is_set_before_the_import(run, monkeypatch):
         return real_import(name, *args, **kwargs)
 
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    monkeypatch.setattr(sys, "argv", ["script", "data"])
     monkeypatch.setattr(builtins, "__import__", stop_at_the_host)
     with mock.patch.dict(os.environ, YOLO_OFFLINE=""), pytest.raises(SystemExit, match=r"^true$"):
         run()

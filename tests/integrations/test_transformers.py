@@ -70,11 +70,23 @@ def test_all_but_the_named_layers_keep_their_weights(model):
     assert not any(part.training for part in model.modules())
 
 
-@torch.no_grad()
-def test_dynamic_downsampling_starts_as_the_pretrained_layer(model, oracle):
-    to_orsso_detr(model, **OFF | {"dyconv": True})
-    maps = (m(IMAGES).encoder_last_hidden_state for m in (model, oracle))
-    assert_close(*maps, rtol=1e-4, atol=1e-4)
+def test_residual_blocks_keep_the_outputs_and_learn(model, oracle, tmp_path):
+    new = to_orsso_detr(model, residual=True)
+    assert {name.rpartition(".")[2] for name in new} == {"upsample", "fcm", "mix"}
+    with torch.no_grad():
+        maps = (m(IMAGES).encoder_last_hidden_state for m in (model, oracle))
+        assert_close(*maps, rtol=1e-4, atol=1e-4)
+
+    model.requires_grad_(False)
+    added = [p.requires_grad_() for n, p in model.named_parameters() if n.startswith(tuple(new))]
+    optimizer = torch.optim.AdamW(added, 1e-3)
+    for _ in range(2):
+        optimizer.zero_grad()
+        model(IMAGES, labels=LABELS).loss.backward()
+        optimizer.step()
+    assert all(parameter.grad.any() for parameter in added)
+    model.save_pretrained(tmp_path)
+    assert_same_state(from_pretrained(tmp_path).state_dict(), model.state_dict())
 
 
 def test_trains_saves_and_loads(oracle, oracle_file, tmp_path):
@@ -86,6 +98,11 @@ def test_trains_saves_and_loads(oracle, oracle_file, tmp_path):
         torch.optim.AdamW(model.parameters(), 1e-4).step()
         model.save_pretrained(tmp_path / round_)
 
+        if round_ == "first":  # as release 0.1 wrote it
+            config = json.loads((file := tmp_path / round_ / "config.json").read_text())
+            del config["rsdet_blocks"]["switches"]["residual"]
+            config["rsdet_blocks"]["format_version"] = 1
+            file.write_text(json.dumps(config))
         loaded = from_pretrained(tmp_path / round_)
         assert type(loaded) is type(oracle)
         assert_same_state(loaded.state_dict(), model.state_dict())

@@ -1,4 +1,5 @@
 import copy
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,8 @@ from torch.testing import assert_close
 
 from rsdet_blocks import C3K2, FCM, DyT2d
 from rsdet_blocks.integrations import ultralytics as integration
-from tests.helpers import assert_same_state, redraw
+from rsdet_blocks.integrations.ultralytics.rows import BLOCKS, RowMark
+from tests.helpers import assert_same_state, parameter_count, redraw
 from tests.reference.datasets import write_yolo
 
 TRAINING = {"epochs": 1, "imgsz": 64, "batch": 4, "workers": 0, "plots": False, "device": "cpu"}
@@ -38,7 +40,7 @@ def run_python(code, *arguments):
     subprocess.run([sys.executable, "-c", code, *map(str, arguments)], check=True)
 
 
-@pytest.mark.parametrize("name", sorted(integration._BLOCKS))
+@pytest.mark.parametrize("name", sorted(BLOCKS))
 def test_widths_and_repeats_scale_like_the_hosts(name):
     arguments = [] if "DyT" in name else [1024]
     layers = parse([-1, 4, name, arguments], [-1, 1, "Conv", [32]], depth=0.5, width=0.25)
@@ -53,13 +55,100 @@ def test_options_and_an_unstated_width():
     assert (type(layers[2]), layers[2].f) == (DyT2d, 0)
 
 
+def test_an_unstated_width_is_that_of_the_row_that_is_read():
+    layers = parse([-1, 1, "Conv", [32]], [0, 1, "DyT", []], [-1, 1, "Conv", [16]])
+    assert (len(layers), layers[2].num_features, layers[3].conv.in_channels) == (4, 64, 64)
+
+
+def stock_plan(name, **renamed):
+    from ultralytics.nn import tasks
+
+    plan = tasks.yaml_model_load(f"{name}.yaml")
+    for row in plan["backbone"] + plan["head"]:
+        row[2:] = [renamed[row[2]], row[3][:1]] if row[2] in renamed else row[2:]
+    return plan
+
+
+def built(plan):
+    from ultralytics.nn import tasks
+
+    with torch.device("meta"):
+        return tasks.parse_model(copy.deepcopy(plan), 3, False)
+
+
+def test_c3k2_leaves_a_model_its_head():
+    def head(plan):
+        layers, saved = built(plan)
+        return parameter_count(layers[-1]), layers[-1].i, layers[-1].f, saved
+
+    swapped, older = stock_plan("yolo11n", C3k2="C3K2"), stock_plan("yolov8n")
+    assert head(swapped) == head(stock_plan("yolo11n"))
+    assert head(swapped | {"legacy_head": True})[0] == head(older)[0] != head(swapped)[0]
+    older["backbone"][2][2:] = ["C3K2", [128]]
+    assert head(older) == head(stock_plan("yolov8n"))
+    with pytest.raises(ValueError, match="legacy_head must be true or false"):
+        built(swapped | {"legacy_head": "no"})
+
+
+def small_model(*rows, **keys):
+    from ultralytics.nn import tasks
+
+    backbone = [[-1, 1, "Conv", [16, 3, 2]], *rows]
+    plan = {"nc": 2, "backbone": backbone, "head": [[[len(rows)], 1, "Detect", ["nc"]]]}
+    return tasks.DetectionModel(plan | keys, verbose=False)
+
+
+def decays(model, optimizer="SGD"):
+    from ultralytics.engine.trainer import BaseTrainer
+
+    groups = BaseTrainer.build_optimizer(None, model, optimizer, decay=0.5).param_groups
+    assert sum(len(group["params"]) for group in groups) == len(list(model.parameters()))
+    return {p: group["weight_decay"] for group in groups for p in group["params"]}
+
+
+def test_dyt_is_spared_weight_decay_as_norms_are():
+    model = small_model([-1, 1, "DyT", []])
+    decay = decays(model)
+    assert [decay[p] for p in model.model[1].parameters()] == [0, 0, 0]
+    assert decay[model.model[0].conv.weight] == 0.5
+
+
+@pytest.mark.parametrize("release", ["0.1", "now"])
+def test_a_checkpoint_is_rebuilt_for_training_as_it_was(release, monkeypatch):
+    old = {"legacy_head": True} if release == "0.1" else {}
+    model = small_model([-1, 1, "C3K2", [16]], [-1, 1, "DyT", []], **old)
+    with monkeypatch.context() as patch:
+        if old:
+            del model.yaml["legacy_head"]
+            patch.setattr(RowMark, "__reduce__", lambda _: (integration.restore_mark, ()))
+        stored = pickle.dumps(model)
+    rebuilt = type(model)(pickle.loads(stored).yaml, verbose=False)
+    rebuilt.load_state_dict(model.state_dict())
+    assert decays(rebuilt)[rebuilt.model[2].alpha] == (0.5 if old else 0)
+
+
+def test_the_summary_counts_cond_conv():
+    from ultralytics.utils.torch_utils import get_flops
+
+    static = get_flops(small_model([-1, 1, "Conv", [64, 3, 2]], [-1, 1, "Conv", [256, 3, 2]]))
+    model = small_model(*([-1, 1, "CondConvDownsample", [width]] for width in (64, 256)))
+    assert static > 0
+    assert get_flops(model) == pytest.approx(static, rel=0.01)
+    assert get_flops(model.fuse(verbose=False)) == pytest.approx(static, rel=0.02)
+
+
+def test_the_yolo_command_knows_our_blocks():
+    arguments = f"detect export model={integration.example()} format=torchscript imgsz=32"
+    subprocess.run([sys.executable, "-m", integration.__name__, *arguments.split()], check=True)
+    assert "original_name=FCM" in str(torch.jit.load("yolo1n-orsso.torchscript"))
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [
         ([-1, 1, "FCM", [64, 0.5]], "row 1 must look like"),
         ([[-1, 0], 1, "FCM", [64]], "one input"),
         ([-1, 1, "FCM", [64, {"ratio": 0.5}]], "row 1, FCM: .*'ratio'"),
-        ([0, 1, "FCM", []], "must state its width"),
         ([-1, 1, "DyT", [128]], "from 64 to 128"),
     ],
 )
@@ -109,7 +198,7 @@ def test_registering_is_repeatable_and_leaves_stock_models_alone(yolo_class, mon
 def test_an_unsupported_host_is_refused(version, monkeypatch):
     monkeypatch.setattr("ultralytics.__version__", version)
     monkeypatch.setattr("ultralytics.nn.tasks.parse_model", lambda *_: None)
-    with pytest.raises(RuntimeError, match=f"ultralytics {version}.*'ultralytics>=8.4,<9.0'"):
+    with pytest.raises(RuntimeError, match=f"ultralytics {version}.*'ultralytics>=8.3,<9.0'"):
         integration.register()
 
 
@@ -168,3 +257,54 @@ def test_pretrained_rows_are_found_after_an_insertion(yolo_class):
     for row in (0, 1, *range(3, 23)):
         assert_same_state(model.model.model[row + (row > 2)].state_dict(), saved[row].state_dict())
     assert model.ckpt  # without which the host would train from new weights
+
+
+@pytest.fixture
+def trained(yolo_class):
+    stock = yolo_class("yolo11n.yaml")
+    redraw(stock.model)
+    stock.save("trained.pt")
+    return yolo_class("trained.pt").model.eval()
+
+
+def neck_maps(model, images):
+    seen = []
+    with model.model[-1].register_forward_pre_hook(lambda _, maps: seen.extend(maps[0])):
+        model.eval()(images)
+    return seen
+
+
+def test_added_blocks_keep_the_outputs_and_learn(yolo_class, trained):
+    added = integration.add_blocks("trained.pt", "new.pt")
+    assert list(added.values()) == ["EUCB", "FCM"] * 2 + ["CondConvDownsample"] * 2
+    loaded, images = yolo_class("new.pt").model, torch.rand(2, 3, 64, 96)
+    model = type(loaded)(loaded.yaml, verbose=False)  # as training rebuilds it
+    model.load(loaded, verbose=False)
+    for version in (loaded, model):
+        assert_close(neck_maps(version, images), neck_maps(trained, images), rtol=1e-4, atol=1e-4)
+
+    new = [parameter for row in added for parameter in model.model[row].parameters()]
+    optimizer = torch.optim.AdamW(new, 1e-3)
+    for _ in range(2):
+        optimizer.zero_grad()
+        sum(x.sin().sum() for x in neck_maps(model, images)).backward()
+        optimizer.step()
+    assert all(parameter.grad.any() for parameter in new)
+
+    integration.add_blocks("trained.pt", "fresh.pt", residual=False)
+    fresh = neck_maps(yolo_class("fresh.pt").model, images)
+    assert not torch.allclose(fresh[0], neck_maps(trained, images)[0], atol=0.1)
+    with pytest.raises(FileExistsError, match="give another name"):
+        integration.add_blocks("trained.pt", "trained.pt")
+    with pytest.raises(ValueError, match="no place for the chosen blocks"):
+        integration.add_blocks("new.pt", "twice.pt")
+
+
+def test_a_dynamic_row_starts_as_the_conv_that_it_replaces(yolo_class, trained):
+    plan = copy.deepcopy(trained.yaml)
+    plan["backbone"][3][2:] = ["CondConvDownsample", [256, {"num_experts": 3}]]
+    plan["backbone"][5][2:] = ["CondConvDownsample", [512, {"factorized": True}]]
+    Path("yolo11n-mine.yaml").write_text(yaml.safe_dump(plan))
+    model, images = yolo_class("yolo11n-mine.yaml"), torch.rand(2, 3, 64, 64)
+    assert integration.load_weights(model, "trained.pt") == {}
+    assert_close(neck_maps(model.model, images), neck_maps(trained, images), rtol=1e-4, atol=1e-4)

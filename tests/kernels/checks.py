@@ -6,8 +6,8 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rsdet_blocks import EUCB, FCM, DyT, DyT2d, fuse, kernels, use_kernels
+from rsdet_blocks.testing import LAYOUTS, relative_error, values_and_gradients
 from tests.blocks.cases import MAIN_CASES
-from tests.blocks.test_contract import LAYOUTS, relative_error, values_and_gradients
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CASES = {case.block: case for case in MAIN_CASES}
@@ -22,7 +22,7 @@ class KernelCalls(TorchDispatchMode):
         return operator(*args, **kwargs or {})
 
 
-def block_and_input(block_class, shape=(2, 8, 5, 4), layout="channels_last", dtype=torch.float64):
+def block_and_input(block_class, shape=(2, 8, 5, 4), layout="channels-last", dtype=torch.float64):
     case, place = CASES[block_class], {"device": DEVICE, "dtype": dtype}
     x = ALL_LAYOUTS[layout](case.input(*shape, **place))
     return use_kernels(case.trained(shape[1], shape[1], **place)), x
@@ -34,7 +34,7 @@ def block_and_input(block_class, shape=(2, 8, 5, 4), layout="channels_last", dty
     [
         *((layout, (2, 8, 5, 4)) for layout in ALL_LAYOUTS),
         ("plain", (1, 9, 17, 17)),
-        ("channels_last", (1, 131, 3, 13)),
+        ("channels-last", (1, 131, 3, 13)),
         ("plain", (3, 2, 1, 1)),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from rsdet_blocks import FCM, use_kernels
+from rsdet_blocks import FCM, DyT2d, use_kernels
 
 triton = pytest.importorskip("triton")
 
@@ -53,13 +53,12 @@ def test_compiles_ahead_of_time(capability, dtype, ones, tmp_path, monkeypatch):
             assert compiled.asm["cubin"]
 
 
-def test_the_cpu_keeps_the_plain_form():
-    block, x = FCM(8).eval(), torch.randn(1, 8, 4, 4)
-    expected = block(x)
-    assert not block.uses_kernel
-    assert_close(use_kernels(block)(x), expected, rtol=0, atol=0)
-
-
-def test_the_blocks_do_not_import_the_kernels():
-    code = "import sys, rsdet_blocks; assert 'rsdet_blocks.kernels' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_the_cpu_keeps_the_plain_form_and_the_swap_can_be_undone():
+    model, x = torch.nn.Sequential(FCM(8), DyT2d(8)).eval(), torch.randn(1, 8, 4, 4)
+    expected, parameters = model(x), list(model.parameters())
+    assert use_kernels(model) is model
+    assert [type(block).__name__ for block in model] == ["TritonFCM", "TritonDyT2d"]
+    assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
+    assert_close(model(x), expected)
+    assert [*map(type, use_kernels(model, False))] == [FCM, DyT2d]
+    assert_close(model(x), expected, rtol=0, atol=0)

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rsdet_blocks.block import Fusable
+from rsdet_blocks.block import Layer
 from rsdet_blocks.checks import check_feature_map
 from rsdet_reference.boxes import Detections, Objects
 from rsdet_reference.config import Recipe
@@ -44,7 +43,7 @@ class Proposer(ABC):
         return [self.choose(*image, threshold) for image in zip(*self.propose(images), strict=True)]
 
 
-class DetectionModel(Fusable, Proposer):
+class DetectionModel(Layer, Proposer):
     """A detector of (B, in_channels, H, W) images in 0..1, of any size.
 
     `model(images)` gives the raw predictions, and `model(images, targets)` the named losses,
@@ -73,9 +72,10 @@ class DetectionModel(Fusable, Proposer):
     def class_layers(self) -> Iterator[str]:
         """Name the layers whose rows stand for classes."""
 
+    def check_input(self, images: Tensor) -> None:
+        check_feature_map(self, images, self.config.in_channels)
+
     def pad(self, images: Tensor) -> Tensor:
         """Pad on the right and below, so that each level is exactly half of the one before."""
-        check_feature_map(self, images, self.config.in_channels)
         height, width = images.shape[-2:]
-        images = F.pad(images, (0, -width % STRIDE, 0, -height % STRIDE), value=self.padding_value)
-        return images.contiguous(memory_format=torch.channels_last) if self.fused else images
+        return F.pad(images, (0, -width % STRIDE, 0, -height % STRIDE), value=self.padding_value)

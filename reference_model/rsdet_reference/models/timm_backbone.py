@@ -7,8 +7,8 @@ import torch
 from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 
-from rsdet_blocks.block import Fusable
-from rsdet_blocks.folding import fold_norm
+from rsdet_blocks.fast.folding import fold_norm
+from rsdet_blocks.fast.rules import rule_for
 from rsdet_reference.errors import InputError
 
 STRIDES = (8, 16, 32)
@@ -19,7 +19,7 @@ def has_timm_weights(name: str) -> bool:
     return name in tagged or any(known.startswith(f"{name}.") for known in tagged)
 
 
-class TimmBackbone(Fusable):
+class TimmBackbone(nn.Module):
     """Images in 0..1 to maps at strides 8, 16 and 32, normalised as the weights were trained."""
 
     net: Any  # timm has several classes for this
@@ -54,13 +54,15 @@ class TimmBackbone(Fusable):
     def forward(self, images: Tensor) -> list[Tensor]:
         return self.net((images - self.mean) / self.std)
 
-    def fuse_own_layers(self) -> None:
-        # In timm's ResNets, and only there for certain, `bn2` reads `conv2` and nothing else does.
-        blocks = [part for part in self.modules() if type(part) in (BasicBlock, Bottleneck)]
-        for holder in [self.net, *blocks] if blocks else []:
-            for number in "123":
-                conv = getattr(holder, f"conv{number}", None)
-                if type(conv) is nn.Conv2d:
-                    conv, norm = fold_norm(conv, holder.get_submodule(f"bn{number}"))
-                    holder.add_module(f"conv{number}", conv)
-                    holder.add_module(f"bn{number}", norm)
+
+@rule_for(TimmBackbone)
+def _fold_norms(backbone: TimmBackbone) -> None:
+    # In timm's ResNets, and only there for certain, `bn2` reads `conv2` and nothing else does.
+    blocks = [part for part in backbone.modules() if type(part) in (BasicBlock, Bottleneck)]
+    for holder in [backbone.net, *blocks] if blocks else []:
+        for number in "123":
+            conv = getattr(holder, f"conv{number}", None)
+            if type(conv) is nn.Conv2d:
+                conv, norm = fold_norm(conv, holder.get_submodule(f"bn{number}"))
+                holder.add_module(f"conv{number}", conv)
+                holder.add_module(f"bn{number}", norm)

@@ -9,7 +9,7 @@ from lightning_fabric import Fabric
 from timm.layers import convert_sync_batchnorm
 from torch import Tensor
 
-from rsdet_blocks.convolve import lay_out_for_training
+from rsdet_blocks import speed_up_training
 from rsdet_reference.boxes import Objects
 from rsdet_reference.config import Recipe
 from rsdet_reference.data.loader import seed_from
@@ -35,7 +35,7 @@ class Trainer:
         model.follow(recipe)
         self.model = model.to(fabric.device).train()
         self.average = MovingAverage(model, recipe)
-        lay_out_for_training(model)
+        speed_up_training(model)
         self.average.model.to(memory_format=torch.channels_last)
         if fabric.world_size > 1 and fabric.device.type == "cuda":  # each has few images
             self.model = model = convert_sync_batchnorm(model)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from rsdet_blocks import C3K2, EUCB, FCM, CondConvDownsample, replace_layernorm
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 lacks the switch `residual`
 # The host's own loader would skip our layers and give a wrong model. It looks this up first, as
 # the name of an activation, and so it fails with these words.
 _GUARD = "an ORSSO-DETR; load it with rsdet_blocks.integrations.transformers.from_pretrained"
@@ -23,12 +23,17 @@ def to_orsso_detr(
     *,
     eucb: bool = True,
     dyconv: bool = True,
-    c3k2: bool = True,
+    c3k2: bool | None = None,
     fcm: bool = True,
-    dyt: bool = True,
-    refine: bool = True,
+    dyt: bool | None = None,
+    refine: bool | None = None,
+    residual: bool = False,
 ) -> dict[str, str]:
     """Change an `RTDetrForObjectDetection` in place. Do so before making its optimizer.
+
+    All six switches are on by default. With `residual=True` the model keeps its outputs until it
+    is trained: EUCB and FCM are residual, and `c3k2`, `dyt` and `refine`, which can't start as
+    the old layers, are off unless asked for.
 
     Returns the layers that start from new weights, each with the reason. All others keep theirs.
     """
@@ -43,6 +48,7 @@ def to_orsso_detr(
     if not all(hasattr(encoder, name) for name in lists):
         raise RuntimeError("this transformers has another RT-DETR; install 'transformers>=5.27,<6'")
 
+    c3k2, dyt, refine = (not residual if on is None else on for on in (c3k2, dyt, refine))
     like = encoder.lateral_convs[0].conv.weight
     place = {"device": like.device, "dtype": like.dtype}
     width, levels, new = config.encoder_hidden_dim, len(encoder.lateral_convs), {}
@@ -56,10 +62,12 @@ def to_orsso_detr(
     for step in range(levels):
         top_down = TopDown(fusion("fpn_blocks", step))
         if eucb:
-            top_down.upsample = EUCB(width, **place)
-            new[f"fpn_blocks.{step}.upsample"] = "EUCB replaces nearest upsampling"
+            mode: Any = "nearest" if residual else "bilinear"
+            top_down.upsample = EUCB(width, mode=mode, residual=residual, **place)
+            change = "is added to" if residual else "replaces"
+            new[f"fpn_blocks.{step}.upsample"] = f"EUCB {change} nearest upsampling"
         if fcm:
-            top_down.fcm = FCM(width, **place)
+            top_down.fcm = FCM(width, residual=residual, **place)
             new[f"fpn_blocks.{step}.fcm"] = "FCM is added"
         encoder.fpn_blocks[step] = top_down
 
@@ -87,7 +95,7 @@ def to_orsso_detr(
     switches = {"eucb": eucb, "dyconv": dyconv, "c3k2": c3k2, "fcm": fcm, "dyt": dyt}
     config.rsdet_blocks = {
         "format_version": FORMAT_VERSION,
-        "switches": switches | {"refine": refine},
+        "switches": switches | {"refine": refine, "residual": residual},
         "activation_function": config.activation_function,
     }
     config.activation_function = _GUARD

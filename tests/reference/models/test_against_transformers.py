@@ -71,7 +71,7 @@ def test_same_anchors_where_border_cells_are_blanked(ours, oracle):
     images = torch.rand(1, 3, 64, 640)
     with torch.no_grad():
         expected = oracle(images)
-        logits, boxes = ours.selection(ours.encoder(ours.backbone(images)), 300, True).every_cell
+        logits, boxes = ours.selection(ours.encoder(ours.backbone(images)), 300).every_cell
     assert (boxes == 1).all(dim=-1).any()
     assert_close(logits, expected.enc_outputs_class, rtol=0, atol=1e-4)
     assert_close(boxes, expected.enc_outputs_coord_logits.sigmoid(), rtol=0, atol=1e-4)

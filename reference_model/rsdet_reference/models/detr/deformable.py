@@ -8,10 +8,10 @@ from einops import rearrange, repeat
 from torch import Tensor, nn
 
 from rsdet_blocks.transformer import xavier_linear
-from rsdet_reference.models.detr.selection import project_levels
+from rsdet_reference.models.detr.selection import ReadsLevels
 
 
-class DeformableAttention(nn.Module):
+class DeformableAttention(ReadsLevels):
     def __init__(self, width: int, heads: int, levels: int, points: int) -> None:
         super().__init__()
         self.heads, self.levels, self.points = heads, levels, points
@@ -39,7 +39,7 @@ class DeformableAttention(nn.Module):
         weights = weights.softmax(dim=-1).chunk(self.levels, dim=-1)
 
         read = []
-        for level, values in enumerate(project_levels(self.value, memory)):
+        for level, values in enumerate(self.project(self.value, memory)):
             cells = rearrange(values, "b (h d) y x -> (b h) d y x", h=self.heads)
             samples = F.grid_sample(cells.to(grids.dtype), grids[level], align_corners=False)
             read.append((samples * weights[level]).sum(dim=-1))

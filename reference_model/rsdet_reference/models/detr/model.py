@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from rsdet_blocks import HybridEncoder
-from rsdet_blocks.folding import chain
 from rsdet_reference.boxes import Detections, Objects
 from rsdet_reference.config import Recipe
 from rsdet_reference.models.base import DetectionModel
@@ -63,15 +62,13 @@ class RTDETR(DetectionModel):
     ) -> Predictions | dict[str, Tensor]:
         """Logits, and boxes as shares of the image; or, given the true objects, the losses."""
         padded = self.pad(images)
-        # Unfused, the model does all of RT-DETR's arithmetic, to compare with the papers' cost.
-        dense = not self.fused if objects is None else self.dense_loss
-        selection = self.selection(self.encoder(self.backbone(padded)), self.config.queries, dense)
+        maps, count = self.encoder(self.backbone(padded)), self.config.queries
         if objects is not None:
             sides = _sides(padded)
             targets = [Target(from_corners(boxes / sides), labels) for boxes, labels in objects]
-            return self._losses(selection, targets)
+            return self._losses(self.selection(maps, count, self.dense_loss), targets)
 
-        memory, _, best_cells, queries = selection
+        memory, _, best_cells, queries = self.selection(maps, count)
         logits, boxes = self.decoder(queries, best_cells.boxes, memory, queries.shape[1])[-1]
         if padded.shape != images.shape:
             boxes = boxes * _sides(padded) / _sides(images)
@@ -98,22 +95,12 @@ class RTDETR(DetectionModel):
         found = Detections(boxes[pairs // scores.shape[1]], best, pairs % scores.shape[1])
         return found.select(best >= (threshold or 0))
 
-    def fuse_own_layers(self) -> None:
-        """Only linear layers read the selection's input layers, so each can take them over."""
-        inputs: list[Any] = list(self.selection.inputs)
-        if any(type(layer.norm) is not nn.Identity for layer in inputs):
-            return
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if vars(self).pop("fused", False):  # as release 0.1 pickled a fused model
+            from rsdet_reference.models.detr.fused import read_by_level
 
-        def by_level(linear: Any) -> nn.ModuleList:
-            convs = nn.ModuleList(chain(layer.conv, linear.weight, linear.bias) for layer in inputs)
-            convs.bias = linear.bias  # what a blanked cell gets
-            return convs
-
-        layer: Any
-        for layer in self.decoder.layers:
-            layer.deformable.value = by_level(layer.deformable.value)
-        self.selection.embed[0] = by_level(self.selection.embed[0])
-        self.selection.inputs = nn.ModuleList(nn.Identity() for _ in inputs)
+            read_by_level(self)
 
     def follow(self, recipe: Recipe) -> None:
         self.dense_loss = recipe.dense_loss

@@ -13,11 +13,10 @@ from rsdet_reference.models.detr.geometry import Predictions
 from rsdet_reference.models.detr.heads import box_head, class_head
 
 
-def project_levels(layer: nn.Module, maps: Sequence[Tensor]) -> list[Tensor]:
-    """Apply a Linear to every cell, or in a fused model each level's own convolution."""
-    if isinstance(layer, nn.ModuleList):
-        return [conv(x) for conv, x in zip(layer, maps, strict=True)]
-    return [layer(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2) for x in maps]
+class ReadsLevels(nn.Module):
+    def project(self, layer: nn.Module, maps: Sequence[Tensor]) -> list[Tensor]:
+        """Apply a Linear to every cell of every level."""
+        return [layer(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2) for x in maps]
 
 
 class Selection(NamedTuple):
@@ -27,7 +26,7 @@ class Selection(NamedTuple):
     queries: Tensor  # the best cells' features, detached
 
 
-class QuerySelection(nn.Module):
+class QuerySelection(ReadsLevels):
     def __init__(self, width: int, num_classes: int, levels: int) -> None:
         super().__init__()
         self.inputs = nn.ModuleList(ConvNormAct(width, activation=None) for _ in range(levels))
@@ -35,10 +34,11 @@ class QuerySelection(nn.Module):
         self.class_head = class_head(width, num_classes)
         self.box_head = box_head(width)
 
-    def forward(self, maps: Sequence[Tensor], count: int, dense: bool = False) -> Selection:
+    def forward(self, maps: Sequence[Tensor], count: int, dense: bool = True) -> Selection:
+        """With `dense` every cell gets a box, as in RT-DETR and in the papers' GFLOPs."""
         maps = [project(m) for project, m in zip(self.inputs, maps, strict=True)]
         anchors, (linear, norm) = cell_anchors(maps), self.embed
-        cells = [rearrange(m, "b c h w -> b (h w) c") for m in project_levels(linear, maps)]
+        cells = [rearrange(m, "b c h w -> b (h w) c") for m in self.project(linear, maps)]
         # RT-DETR blanks the cells within 1% of the border, and its weights expect that.
         inside = ((anchors > 0.01) & (anchors < 0.99)).all(dim=-1, keepdim=True)
         tokens = torch.cat(cells, dim=1)

@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rsdet_blocks.block import is_channels_last
+from rsdet_blocks.checks import in_a_graph
+from rsdet_blocks.fast.swapping import is_channels_last
 
 _HELPS = torch.backends.cpu.get_cpu_capability() == "AVX2"
 _BAND = 2**19  # values
@@ -18,8 +19,8 @@ _BAND = 2**19  # values
 
 def convolve(x: Tensor, kernel: Tensor, stride: int, padding: int) -> Tensor:
     """`F.conv2d` without bias, dilation or groups."""
-    in_a_graph = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    if in_a_graph or not (_HELPS and x.is_cpu and torch.is_grad_enabled() and kernel.requires_grad):
+    learning = torch.is_grad_enabled() and kernel.requires_grad
+    if in_a_graph(x) or not (_HELPS and x.is_cpu and learning):
         return F.conv2d(x, kernel, None, stride, padding)
     full = x.dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled("cpu")
     if full and is_channels_last(x) and kernel.shape[-1] > 1 and x.numel():
@@ -27,21 +28,18 @@ def convolve(x: Tensor, kernel: Tensor, stride: int, padding: int) -> Tensor:
     return F.conv2d(x, kernel, None, stride, padding)
 
 
-class Conv2d(nn.Conv2d):
-    def forward(self, x: Tensor) -> Tensor:
-        if self.bias is not None:  # `fuse` has folded a norm into it
-            return super().forward(x)
-        return convolve(x, self.weight, self.stride[0], int(self.padding[0]))
-
-
-def lay_out_for_training(module: nn.Module) -> None:
-    """Make the weights channels-last, and let plain convolutions use `convolve`. Works in place."""
-    module.to(memory_format=torch.channels_last)
-    for conv in (part for part in module.modules() if type(part) is nn.Conv2d):
+class FastConv2d(nn.Conv2d):
+    @staticmethod
+    def suits(conv: nn.Conv2d) -> bool:
         plain = (conv.groups, conv.dilation, conv.padding_mode) == (1, (1, 1), "zeros")
         even = all(len(set(pair)) == 1 for pair in (conv.kernel_size, conv.stride, conv.padding))
-        if plain and even and conv.bias is None and conv.kernel_size != (1, 1):
-            conv.__class__ = Conv2d
+        return _HELPS and plain and even and conv.bias is None and conv.kernel_size != (1, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            return self._conv_forward(x, self.weight, None)
+        else:
+            return convolve(x, self.weight, self.stride[0], int(self.padding[0]))
 
 
 class _Convolve(torch.autograd.Function):

@@ -1,5 +1,6 @@
 # A three-level YOLO from ORSSO-DETR's blocks. Call rsdet_blocks' ultralytics.register() first.
 nc: 10
+legacy_head: true # YOLOv8's head; false gives YOLO11's
 scales: # depth, width, and the most channels
   n: [0.34, 0.25, 1024]
   s: [0.34, 0.5, 1024]

@@ -1,10 +1,13 @@
 """Folding an eval-mode BatchNorm into the convolution before it."""
 
 import copy
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+
+from rsdet_blocks.fast.cond_conv import FastCondConv2d
+from rsdet_blocks.fast.swapping import is_exactly
 
 Conv = TypeVar("Conv", bound=nn.Module)
 
@@ -13,11 +16,14 @@ Conv = TypeVar("Conv", bound=nn.Module)
 def fold_norm(conv: Conv, norm: nn.Module) -> tuple[Conv, nn.Module]:
     """Return a convolution that does the work of both layers, and an identity.
 
-    A norm without fixed statistics can't be folded, and the pair comes back as it was.
+    Any other pair of layers, or a norm without fixed statistics, comes back as it was.
     A weight that stacks several experts along its first axis has each of them scaled;
     its bias must not depend on the routing.
     """
-    if type(norm) not in (nn.BatchNorm2d, nn.SyncBatchNorm):  # a subclass may do more
+    if not (
+        is_exactly(conv, nn.Conv2d, FastCondConv2d)
+        and is_exactly(norm, nn.BatchNorm2d, nn.SyncBatchNorm)
+    ):
         return conv, norm
     assert isinstance(norm, nn.BatchNorm2d | nn.SyncBatchNorm)
     if norm.running_mean is None or norm.running_var is None:
@@ -43,10 +49,13 @@ def fold_norm(conv: Conv, norm: nn.Module) -> tuple[Conv, nn.Module]:
     return folded, nn.Identity()
 
 
-def make_in_place(activation: nn.Module) -> None:
-    """Let an activation overwrite its input, which must be a temporary."""
-    if hasattr(activation, "inplace"):
-        activation.inplace = True  # type: ignore[assignment]
+def is_linear(block: Any) -> bool:
+    """Whether a ConvNormAct has only a convolution, with a bias, before its activation."""
+    return (
+        is_exactly(block.conv, nn.Conv2d)
+        and is_exactly(block.norm, nn.Identity)
+        and block.conv.bias is not None
+    )
 
 
 @torch.no_grad()

@@ -1,0 +1,56 @@
+"""The faster parts that `fuse` swaps into a DETR.
+
+Only linear layers read the selection's input layers, so each of them can take those over, as one
+convolution for each level. And only the selected cells need boxes.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rsdet_blocks.fast.folding import chain, is_linear
+from rsdet_blocks.fast.rules import rule_for
+from rsdet_blocks.fast.swapping import recast
+from rsdet_reference.models.detr.deformable import DeformableAttention
+from rsdet_reference.models.detr.model import RTDETR
+from rsdet_reference.models.detr.selection import QuerySelection, ReadsLevels, Selection
+
+
+class _ByLevel(ReadsLevels):
+    def project(self, layer: Any, maps: Sequence[Tensor]) -> list[Tensor]:
+        return [conv(x) for conv, x in zip(layer, maps, strict=True)]
+
+
+class FusedAttention(_ByLevel, DeformableAttention):
+    pass
+
+
+class FusedSelection(_ByLevel, QuerySelection):
+    def forward(self, maps: Sequence[Tensor], count: int, dense: bool = False) -> Selection:
+        return super().forward(maps, count, dense)
+
+
+@rule_for(RTDETR)
+def _fuse(model: Any) -> None:
+    inputs = list(model.selection.inputs)
+
+    def by_level(linear: Any) -> nn.ModuleList:
+        convs = nn.ModuleList(chain(layer.conv, linear.weight, linear.bias) for layer in inputs)
+        convs.bias = linear.bias  # what a blanked cell gets
+        return convs
+
+    if type(model.selection) is QuerySelection and all(map(is_linear, inputs)):
+        for layer in model.decoder.layers:
+            layer.deformable.value = by_level(layer.deformable.value)
+        model.selection.embed[0] = by_level(model.selection.embed[0])
+        model.selection.inputs = nn.ModuleList(nn.Identity() for _ in inputs)
+        read_by_level(model)
+    model.to(memory_format=torch.channels_last)
+
+
+def read_by_level(model: Any) -> None:
+    model.selection = recast(model.selection, FusedSelection)
+    for layer in model.decoder.layers:
+        layer.deformable = recast(layer.deformable, FusedAttention)

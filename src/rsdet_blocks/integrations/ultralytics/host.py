@@ -1,0 +1,93 @@
+"""What `register` changes in the host, in memory."""
+
+import functools
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from rsdet_blocks import CondConv2d, DyT2d, fuse
+from rsdet_blocks.cond_conv_downsample import ChannelMixer
+from rsdet_blocks.fast.cond_conv import FastCondConv2d
+from rsdet_blocks.integrations.counters import count_for_thop
+from rsdet_blocks.integrations.ultralytics.rows import parse_model
+from rsdet_blocks.integrations.ultralytics.versions import check_version, unsupported
+
+
+def register() -> None:
+    """Let a model YAML name our blocks, as in `[-1, 2, FCM, [256]]`. Safe to repeat.
+
+    This wraps some functions of the host in memory, and edits none of its files.
+    """
+    from ultralytics.nn import tasks
+
+    if getattr(tasks.parse_model, "rsdet_blocks", False):
+        return
+    check_version()
+    from ultralytics.engine.trainer import BaseTrainer
+    from ultralytics.utils import dist
+
+    wrappers: list[tuple[Any, str, Callable[..., Any]]] = [
+        (tasks, "parse_model", parse_model),
+        (tasks.BaseModel, "fuse", _fuse_model),
+        (tasks.BaseModel, "__setstate__", _restore_model),
+        (BaseTrainer, "build_optimizer", _build_optimizer),
+        (dist, "generate_ddp_file", _write_worker_script),
+    ]
+    if missing := [name for owner, name, _ in wrappers if not hasattr(owner, name)]:
+        raise unsupported(f"it has no {missing[0]}")
+    for owner, name, wrapper in wrappers:
+        _wrap(owner, name, wrapper)
+    if find_spec("thop"):  # which counts the GFLOPs of the host's summary
+        rules = import_module("thop.profile").register_hooks
+        rules.update(dict.fromkeys((CondConv2d, ChannelMixer, FastCondConv2d), count_for_thop))
+
+
+def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    wrapped.rsdet_blocks = True  # type: ignore[attr-defined]
+    setattr(owner, name, wrapped)
+
+
+def _fuse_model(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+    for index, layer in enumerate(model.model):
+        if hasattr(layer, "rsdet_row"):
+            model.model[index] = fuse(layer)
+    return original(model, *args, **kwargs)
+
+
+def _restore_model(original: Any, model: Any, state: dict[str, Any]) -> None:
+    """Training builds a checkpoint's model anew from its YAML, and must get the same head and
+    the same optimizer groups as release 0.1 gave it."""
+    original(model, state)
+    if any(hasattr(part, "rsdet_row") and part.rsdet_row.version == 1 for part in model.modules()):
+        model.yaml.update(legacy_head=True, decay_dyt=True)
+
+
+def _build_optimizer(original: Any, trainer: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+    """The host spares torch's norms the weight decay, and DyT stands in for one."""
+    optimizer = original(trainer, model, *args, **kwargs)
+    if any(getattr(part, "yaml", {}).get("decay_dyt") for part in model.modules()):
+        return optimizer
+    spared = {p for part in model.modules() if isinstance(part, DyT2d) for p in part.parameters()}
+    for group in list(optimizer.param_groups):
+        moved = [p for p in group["params"] if p in spared]
+        if moved and group["weight_decay"]:
+            group["params"] = [p for p in group["params"] if p not in spared]
+            optimizer.add_param_group(group | {"params": moved, "weight_decay": 0.0})
+    return optimizer
+
+
+def _write_worker_script(original: Any, trainer: Any) -> str:
+    """Multi-GPU workers are fresh interpreters that run this script, and build the model anew."""
+    script = Path(original(trainer))
+    preamble = f"import sys; sys.path = {sys.path!r}\nfrom {__name__} import register; register()\n"
+    script.write_text(preamble + script.read_text("utf-8"), "utf-8")
+    return str(script)
