@@ -3,7 +3,7 @@ BIN := .venv/bin
 # pip compiles nothing, which halves the install. Python then keeps what it does import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint gpu
+.PHONY: demo test lint docs gpu
 
 demo: .venv/reference.installed
 	$(BIN)/rsdet demo
@@ -16,6 +16,9 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/dev.installed
+	$(BIN)/mkdocs build --strict
 
 gpu:
 	$(PYTHON) benchmarks/gpu.py

@@ -13,7 +13,7 @@ from torch.distributed import is_torchelastic_launched
 from rsdet_blocks.cost import count
 from rsdet_reference.ablation.summary import METRICS, Row, save_summary, summarise
 from rsdet_reference.ablation.variants import find_study
-from rsdet_reference.config import AblationOptions, MachineOptions
+from rsdet_reference.config import AblationOptions, DetrConfig, MachineOptions
 from rsdet_reference.config.changes import given, own_blocks, run_options
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, Split
@@ -26,8 +26,8 @@ from rsdet_reference.evaluation import average_precisions
 from rsdet_reference.evaluation.held_out import default_split
 from rsdet_reference.files import out_folder, write_json
 from rsdet_reference.inference import Detector
-from rsdet_reference.models.own_blocks import modules_of, with_imports
-from rsdet_reference.models.presets import model_config
+from rsdet_reference.models.own_blocks import modules_of, own_parts
+from rsdet_reference.models.presets import build_model
 from rsdet_reference.text import text_hash
 from rsdet_reference.training import train
 from rsdet_reference.training.run_folder import RunFolder
@@ -64,8 +64,8 @@ def ablate(
     options = replace(options, model=options.model or study.model, block=None, seed=None)
     if clash := given(options).keys() & variants["baseline"]:
         raise InputError(f"--{clash.pop()} is one of the switches that this ablation varies")
-    for variant in variants.values():  # a mistyped name should not wait for its turn
-        with_imports(model_config(options.model, **variant))
+    for variant in filter(own_parts, variants.values()):  # a mistake should not wait for its turn
+        build_model(options.model, **given(options, DetrConfig) | variant)
     settings = Settings.from_options(replace(options, **variants["baseline"]))
     dataset = for_training(settings.read(data), memory_of(settings.init))
     split = own.split or default_split(dataset)

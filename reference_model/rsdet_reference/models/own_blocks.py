@@ -1,7 +1,7 @@
 """Blocks and backbones that users name as module:name."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from importlib import import_module, invalidate_caches
@@ -9,9 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 
+from rsdet_blocks.modes import observing
 from rsdet_reference.config.models import PLACES, is_import_name
 from rsdet_reference.errors import InputError
+from rsdet_reference.models.base import DetectionModel
 
 
 def own_parts(config: Mapping[str, Any]) -> dict[str, str]:
@@ -32,10 +35,18 @@ def require_trust(config: Mapping[str, Any], trusted: Sequence[str] | None, sour
         )
 
 
-def with_imports(config: Any) -> Any:
-    """A config with each block's builder in place of its name."""
-    parts = own_parts(vars(config)).items()
-    return replace(config, **{k: (timm_name if k == "backbone" else _load)(v) for k, v in parts})
+def with_own_parts(build: Callable[[Any], DetectionModel], config: Any) -> DetectionModel:
+    """Build a model and try it once, so that a block which doesn't fit is named before any work."""
+    parts = own_parts(vars(config))
+    loaded = {k: (timm_name if k == "backbone" else _load)(name) for k, name in parts.items()}
+    try:
+        with observing(model := build(replace(config, **loaded))), torch.no_grad():
+            model(torch.zeros(1, config.in_channels, 64, 64))
+    except (RuntimeError, TypeError, ValueError) as error:
+        named = " and ".join(f"{place}={name}" for place, name in parts.items())
+        raise InputError(f"the model fails with {named}: {error}") from error
+    model.config = config  # with the names, which weights can hold
+    return model
 
 
 def timm_name(backbone: str) -> str:

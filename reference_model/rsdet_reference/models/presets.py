@@ -9,7 +9,7 @@ from rsdet_reference.errors import InputError
 from rsdet_reference.models.base import DetectionModel
 from rsdet_reference.models.detr import config as detr
 from rsdet_reference.models.detr.model import RTDETR
-from rsdet_reference.models.own_blocks import with_imports
+from rsdet_reference.models.own_blocks import own_parts, with_own_parts
 from rsdet_reference.models.yolo import config as yolo
 from rsdet_reference.models.yolo.model import YOLO
 
@@ -63,6 +63,5 @@ def build_model(name: str, num_classes: int = 10, **options: Any) -> DetectionMo
     19639426
     """
     config = model_config(name, num_classes=num_classes, **options)
-    model = find_preset(name).build(with_imports(config))
-    model.config = config  # with the names, which weights can hold
-    return model
+    build = find_preset(name).build
+    return with_own_parts(build, config) if own_parts(vars(config)) else build(config)

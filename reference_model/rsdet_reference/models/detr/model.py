@@ -20,6 +20,7 @@ from rsdet_reference.models.detr.selection import QuerySelection, Selection
 from rsdet_reference.models.timm_backbone import TimmBackbone
 
 _FUSIONS = ["encoder.top_down", "encoder.bottom_up"]
+_NORMS = ["encoder.aifi.attention_norm", "encoder.aifi.feedforward_norm"]
 _LAYERS_BY_OPTION = {
     "eucb": ["encoder.upsamples"],
     "dyconv": ["encoder.downsamples.0.mix", "encoder.downsamples.1.mix", "encoder.downsamples"],
@@ -27,9 +28,10 @@ _LAYERS_BY_OPTION = {
     "c3k2": _FUSIONS,
     "c3k2_blocks": _FUSIONS,
     "fcm": ["encoder.fcms"],
-    "dyt": ["encoder.aifi.attention_norm.alpha", "encoder.aifi.feedforward_norm.alpha"],
+    "dyt": [*(f"{norm}.alpha" for norm in _NORMS), *_NORMS],
+    "refine": ["encoder.laterals"],
 }
-_ENCODER_OPTIONS = (*_LAYERS_BY_OPTION, "refine", "heads", "feedforward")
+_ENCODER_OPTIONS = (*_LAYERS_BY_OPTION, "heads", "feedforward")
 _LAYERS_BY_OPTION["overlap_hint"] = ["decoder.hint"]
 
 
