@@ -135,19 +135,22 @@ def side_by_side(samples: list[Any], columns: int) -> tuple[Objects, tuple[int, 
 def many_labels(folder: Path, count: int) -> list[Row]:
     """The same images, with five boxes each, in three formats."""
     Image.new("RGB", (64, 64)).save(content := io.BytesIO(), "JPEG")
-    box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
+    box = "<bndbox><xmin>{}</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
+    objects = "".join(f"<object><name>a</name>{box.format(x)}</object>" for x in range(5))
+    start, end = content.getvalue()[:-2], content.getvalue()[-2:]
     for name in ("images", "labels", "xml"):
         (folder / name).mkdir()
     for n in range(count):
-        (folder / f"images/{n}.jpg").write_bytes(content.getvalue() + str(n).encode())
-        (folder / f"labels/{n}.txt").write_text("0 0.5 0.5 0.1 0.1\n" * 5)
-        objects = f"<object><name>a</name>{box}</object>" * 5
+        (folder / f"images/{n}.jpg").write_bytes(start + str(n).encode() + end)  # so no copies
+        (folder / f"labels/{n}.txt").write_text("".join(f"0 0.{x} 0.5 0.1 0.1\n" for x in "23456"))
         (folder / f"xml/{n}.xml").write_text(f"<annotation>{objects}</annotation>")
     (folder / "data.yaml").write_text("train: images\nnames: [a]")
-    one = {"category_id": 1, "bbox": [1, 1, 8, 8]}
     document = {
         "images": [{"id": n, "file_name": f"{n}.jpg"} for n in range(count)],
-        "annotations": [{"image_id": n // 5, **one} for n in range(5 * count)],
+        "annotations": [
+            {"image_id": n // 5, "category_id": 1, "bbox": [n % 5, 1, 8, 8]}
+            for n in range(5 * count)
+        ],
         "categories": [{"id": 1, "name": "a"}],
     }
     (folder / "train.json").write_text(json.dumps(document))
