@@ -51,7 +51,8 @@ def check_block(
 
     failures, first = [], None
     gpus = [torch.device(device)] if torch.device(device).type == "cuda" else []
-    with torch.random.fork_rng(gpus), torch.enable_grad(), warnings.catch_warnings():
+    exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+    with torch.random.fork_rng(gpus), torch.enable_grad(), exact, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*torch.jit.*deprecated")
         warnings.simplefilter("ignore", torch.jit.TracerWarning)  # the results are compared
         torch.manual_seed(0)
@@ -188,7 +189,7 @@ def _batch_independence(block: nn.Module, x: Tensor) -> None:
 
 def _tracing(block: nn.Module, x: Tensor) -> None:
     graphs = {
-        "torch.fx": torch.fx.symbolic_trace(block),
+        "torch.fx": torch.fx.symbolic_trace(nn.Sequential(block)),  # as a part of a model
         "torch.jit.trace": torch.jit.trace(block, x[:2], check_trace=False),
     }
     for name, graph in graphs.items():

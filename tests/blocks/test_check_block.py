@@ -49,6 +49,10 @@ def test_each_fault_is_named(check, fault, message):
         check_block(lambda channels: Faulty(channels, fault), skip=CHECKS - {check})
 
 
+def test_a_layer_of_torch_that_fx_does_not_look_into_passes():
+    check_block(nn.BatchNorm2d, skip=CHECKS - {"tracing"})
+
+
 def test_all_failures_are_reported_at_once():
     with pytest.raises(AssertionError) as error:
         check_block(lambda c: Faulty(c, lambda _, x: x.mean(0)), skip=["export"])
