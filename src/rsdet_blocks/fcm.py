@@ -88,7 +88,7 @@ class FCM(Block):
     def cross(
         self, semantic: Tensor, spatial: Tensor, by_pixel: Tensor, by_channel: Tensor
     ) -> Tensor:
-        return semantic * by_pixel + spatial * by_channel
+        return torch.addcmul(semantic * by_pixel, spatial, by_channel)  # Xc·ω₂ + Xs·ω₁
 
     @property
     def split_sizes(self) -> list[int]:

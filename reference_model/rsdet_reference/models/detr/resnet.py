@@ -47,4 +47,4 @@ class ResidualBlock(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return (self.convs(x) + self.shortcut(self.pool(x))).relu_()
+        return self.convs(x).add_(self.shortcut(self.pool(x))).relu_()
