@@ -124,6 +124,7 @@ def test_the_yolo_papers_cosine():
         oracle.step()
 
 
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="the oracle came with torch 2.9")
 def test_muon_moves_a_matrix_as_torchs_own_does():
     ours, theirs = (nn.Parameter(torch.ones(32, 48)) for _ in range(2))
     optimizers = [
