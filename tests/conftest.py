@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, settings
 os.environ.update(
     HF_HUB_OFFLINE="1", USE_HUB_KERNELS="NO", ORT_DISABLE_TELEMETRY="1", YOLO_OFFLINE="true"
 )
+gc.set_threshold(100_000)  # by default it searches the large libraries all the time
 pytest_plugins = ["tests.oracles"]
 
 settings.register_profile(

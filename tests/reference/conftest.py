@@ -1,7 +1,19 @@
+import os
+
 import pytest
+from filelock import FileLock
 
 import rsdet_reference
 from tests.reference.datasets import TINY, write_coco, write_nwpu
+
+
+@pytest.fixture(autouse=True)
+def _quick_saves(monkeypatch):
+    """Plotting and waiting for the disk are half of a tiny run. The shared runs below do both."""
+    monkeypatch.setattr(
+        "rsdet_reference.training.run_folder.RunFolder.save_curves", lambda *_: None
+    )
+    monkeypatch.setattr(os, "fsync", lambda _: None)
 
 
 @pytest.fixture
@@ -23,6 +35,11 @@ def weights(coco, tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """The weights of a model that finds the patches, and its dataset."""
-    data = write_coco(tmp_path_factory.mktemp("patches"), train=range(70), test=range(70, 77))
-    options = TINY | {"size": 96, "epochs": 8, "lr": 3e-3, "overlap_hint": True}
-    return rsdet_reference.train(data, data / "run", **options), data
+    base = tmp_path_factory.getbasetemp()
+    data = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "patches"
+    with FileLock(f"{data}.lock"):  # the workers share one
+        if not data.exists():
+            write_coco(data, train=range(70), test=range(70, 77))
+            options = TINY | {"size": 96, "epochs": 8, "lr": 3e-3, "overlap_hint": True}
+            rsdet_reference.train(data, data / "run", **options)
+    return data / "run/model.safetensors", data

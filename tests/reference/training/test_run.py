@@ -1,7 +1,6 @@
 import csv
 import shutil
-import subprocess
-import sys
+from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -10,10 +9,12 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from torch.utils.data import DataLoader
 from torchvision.ops import box_iou
 
 from rsdet_reference import Detector, InputError, build_model, evaluate, read_dataset, train
 from rsdet_reference.config.changes import run_options
+from rsdet_reference.data import loader
 from rsdet_reference.evaluation import threshold
 from rsdet_reference.models.detr.config import RECIPES
 from rsdet_reference.models.starting_weights import start_model
@@ -37,7 +38,7 @@ def test_a_run_learns_and_leaves_its_files(trained, tmp_path, model):
     rows = metrics(weights.parent)
     assert [row["epoch"] for row in rows] == list(range(1, 9))
     assert rows[-1]["loss"] < 0.8 * rows[0]["loss"]
-    assert Image.open(weights.parent / "curves.png").width > 400
+    assert Image.open(trained[0].parent / "curves.png").width > 400
     assert weights.stat().st_mode == (weights.parent / "metrics.csv").stat().st_mode
     # The patches' classes are arbitrary, but their places can be learned.
     detector, unseen = Detector.load(weights), read_dataset(data).split("test")
@@ -153,17 +154,10 @@ def test_any_category_ids_train_alike(weights, tmp_path, ids):
     assert Detector.load(other).card.class_ids == list(ids)
 
 
-def test_spawned_workers_give_the_same_weights(weights, coco, tmp_path):
-    script = tmp_path / "script.py"
-    script.write_text(
-        "import multiprocessing, sys\n"
-        "from rsdet_reference import train\n"
-        "if __name__ == '__main__':\n"
-        "    multiprocessing.set_start_method('spawn')\n"
-        f"    train(*sys.argv[1:], epochs=1, workers=1, **{TINY})\n"
-    )
-    subprocess.run([sys.executable, script, coco, tmp_path / "run"], check=True)
-    assert_same_state(load_file(tmp_path / "run/model.safetensors"), load_file(weights))
+def test_spawned_workers_give_the_same_weights(weights, coco, tmp_path, monkeypatch):
+    monkeypatch.setattr(loader, "DataLoader", partial(DataLoader, multiprocessing_context="spawn"))
+    spawned = train(coco, tmp_path, **TINY, epochs=1, workers=1)
+    assert_same_state(load_file(spawned), load_file(weights))
 
 
 def test_a_second_run_never_shares_a_folder(coco, tmp_path, monkeypatch):

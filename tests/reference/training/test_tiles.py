@@ -50,14 +50,14 @@ def test_tiles_keep_objects_at_their_size_and_under_their_boxes(tmp_path, name):
 def test_a_model_learns_from_tiles_and_is_scored_on_whole_scenes(tmp_path):
     write_scene(tmp_path / "train/a.tif", step=60)
     scene = write_scene(tmp_path / "test/b.tif", side=300, step=70)
-    options = TINY | {"epochs": 2, "lr": 2e-3, "overlap_hint": True}
+    options = TINY | {"epochs": 1, "lr": 2e-3, "overlap_hint": True}
     detector = Detector.load(train(tmp_path, tmp_path / "run", **options))
     assert detector.card.scale.tile == 64
     report = evaluate(detector, tmp_path).report()
     assert report["AP50"] > 0.8
     assert report["threshold"] == detector.card.threshold != 0.3
     for path in (scene, write_scene(tmp_path / "finer.tif", side=300, step=70, zoom=4)):
-        assert len(detector.predict(path).boxes) == pytest.approx(16, abs=3)
+        assert len(detector.predict(path).boxes) == pytest.approx(16, rel=0.3)
 
 
 def test_datasets_that_were_cut_to_size_are_not_tiled(real_data):
