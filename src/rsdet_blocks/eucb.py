@@ -74,7 +74,8 @@ class EUCB(Block):
         self.gain = Gain(out_channels).to(**place) if residual else None
 
     def forward(self, x: Tensor) -> Tensor:
-        upsampled = F.interpolate(x, scale_factor=float(self.scale_factor), mode=self.mode)
+        size = [self.scale_factor * x.shape[2], self.scale_factor * x.shape[3]]
+        upsampled = F.interpolate(x, size, mode=self.mode)
         y = self.mix(self.depthwise(upsampled))
         return y if self.gain is None else upsampled + self.gain(y)
 

@@ -20,7 +20,7 @@ class Gate(nn.Module):
         return x * self.gate(x).sigmoid()
 
 def thin_net(pretrained=False, **options):
-    return timm.create_model("resnet10t", channels=(8, 8, 16, 16), **options)
+    return timm.create_model("mobilenetv2_035", **options)
 """
 
 
@@ -53,7 +53,7 @@ def test_weights_import_their_blocks_only_under_trust(coco, tmp_path, capsys):
         assert cli.run([*command.split(), "--trust", "mine"]) == 0
     model = Detector.load("run", trust=["mine"]).model
     assert type(model.encoder.fcms[0]).__name__ == "Gate"
-    assert model.backbone.channels == (8, 16, 16)
+    assert model.backbone.channels == (16, 32, 112)
 
     del sys.modules["mine"]
     assert len(Detector.load("run/model.onnx").predict(coco / "test/8.png", 0).scores)
