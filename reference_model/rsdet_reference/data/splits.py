@@ -1,5 +1,6 @@
 """Making a split where a dataset has none, and keeping a given one free of leaks."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -52,11 +53,13 @@ def _drawn(kin: Mapping[str, list[Sample]], split: Split) -> set[str]:
 
     lots, share = {name: lot(name) for name in kin}, _SHARES[split]
     order = sorted(kin, key=lots.__getitem__)
-    # In a tiny dataset, chance must leave neither this split empty nor a class untrained.
-    count = max(sum(value < share for value in lots.values()), round(share * len(kin)) > 0)
-    drawn, trained = set(), {label for name in order[count:] for label in classes(name)}
-    for name in reversed(order[:count]):
-        if classes(name) <= trained:
+    count = sum(value < share for value in lots.values())
+    # In a tiny dataset, chance must leave neither a class untrained nor this split empty.
+    uses, drawn = Counter(label for name in kin for label in classes(name)), set[str]()
+    for rank, name in enumerate(order):
+        if rank >= count and (drawn or not round(share * len(kin))):
+            break
+        if all(uses[label] > 1 for label in classes(name)):
             drawn.add(name)
-        trained |= classes(name)
+            uses.subtract(classes(name))
     return drawn

@@ -34,9 +34,10 @@ class Finder:
         if self._in_place or not Path(root).is_absolute() or stated != Path(root):
             self.roots.insert(0, stated)
             return
-        # A copy has the images beside the file, or as far above it as the original has them.
-        above = list(file.absolute().parents)[1:]
-        twins = (top for top in above if (stated / file.absolute().relative_to(top)).exists())
+        # A copy has the images beside the file, or the original's folders one level up.
+        names = [child.name for child in stated.glob("*") if child.is_dir()]
+        above = file.absolute().parents[1:2]
+        twins = (top for top in above if all((top / name).exists() for name in names))
         copy = next((top for top in (file.parent, *twins) if self._has_any(sources, top)), None)
         self.roots = [copy] if copy else [stated, file.parent]
 
