@@ -43,16 +43,19 @@ def _refuse_unread_split(labels: Labels, tree: Tree) -> None:
     """A split in another form, such as splits.json, must not be reshuffled in silence."""
     stems = {key(entry.image.name) for entry in labels.entries}
     for file in (file for suffix in (*_LIST_SUFFIXES, ".json") for file in tree.paths(suffix)):
+        if key(file.name) in stems:
+            continue
         named = split_named(file.stem) or re.search("split|fold", file.stem, re.IGNORECASE)
-        if not named or key(file.name) in stems or file.stat().st_size > MOST_BYTES:
+        if not named or file.stat().st_size > MOST_BYTES:
             continue
         text = file.read_bytes().decode(errors="replace")
-        ours = '"format_version"' in text[:50] or '"annotations"' in text  # a run's, or labels
+        if '"format_version"' in text[:50] or '"annotations"' in text:  # a run's, or labels
+            continue
         words = {folded(word) for word in re.findall(r'[^\s,;"/\\]+', text)}
         names = {key(word) for word in words if _FILE_NAME.match(word)}
         quoted = {folded(word) for word in re.findall(r'"([^"]+)"', text)}
         quoted |= {folded(row.partition(",")[0]) for row in text.splitlines()}
-        if not ours and 2 * len(stems & (names | quoted)) > min(len(stems), 10):
+        if 2 * len(stems & (names | quoted)) > min(len(stems), 10):
             raise InputError(
                 f"{file} seems to hold a split, in a form that we don't read. "
                 f"Write one name a line into train.txt and test.txt, or pass --splits none"
@@ -160,7 +163,7 @@ def _images_in(part: Path, entries: list[Entry]) -> tuple[list[Path], list[str]]
     """The images that a folder holds or a list names, and the list's other rows."""
     if part.is_dir():
         return [e.image for e in entries if part.absolute() in e.image.absolute().parents], []
-    by_stem = defaultdict(list)
+    by_stem, splits = defaultdict(list), {entry.image: entry.split for entry in entries}
     for entry in entries:
         by_stem[key(entry.image.name)].append(entry.image)
     images, unknown = [], []
@@ -179,9 +182,7 @@ def _images_in(part: Path, entries: list[Entry]) -> tuple[list[Path], list[str]]
             namesakes = [i for i, n in zip(namesakes, shared, strict=True) if n == max(shared)]
         if len(namesakes) > 1:  # as when each split's folder numbers its images from 1
             own = split_named(part.stem)
-            namesakes = [
-                e.image for e in entries if e.image in namesakes and e.split == own
-            ] or namesakes
+            namesakes = [image for image in namesakes if splits[image] == own] or namesakes
         images += namesakes
         if not namesakes and (number or part.suffix.lower() not in (".csv", ".tsv")):  # a header
             unknown.append(path.name)

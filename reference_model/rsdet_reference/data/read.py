@@ -74,9 +74,9 @@ def read_dataset(
         labels = _READERS[name].read(path, tree)
     if labels.entries:
         named = as_pairs(splits) if isinstance(splits, Mapping) else splits
-        follow_given_split(
-            labels, _surroundings(path, tree), [named] if isinstance(named, str) else named
-        )
+        if named or not labels.split_is_stated:  # otherwise no list is looked for
+            tree = _surroundings(path, tree)
+        follow_given_split(labels, tree, [named] if isinstance(named, str) else named)
     if not labels.entries:
         causes = "".join(f". {what}: {names[0]}" for what, names in labels.problems.items())
         raise InputError(f"{path} holds no labelled image in the {name} format{causes}")

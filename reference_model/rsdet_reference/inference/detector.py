@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -41,10 +41,9 @@ class Detector:
             self.model, self.device = fuse(model), next(model.parameters()).device
         self.card = card.resized(self.options.size or card.size)
         self.file: Path | None = None  # from which it was loaded
-        tile = self.card.scale and self.card.scale.tile
-        if self.options.overlap and (
-            tile := tile if self.options.tile is None else self.options.tile
-        ):
+        if (tile := self.options.tile) is None and self.card.scale:
+            tile = self.card.scale.tile
+        if self.options.overlap and tile:
             check_overlap(tile, self.options.overlap)  # now, and not as each image's failure
 
     @classmethod
@@ -135,9 +134,12 @@ class Detector:
         lowest = None if threshold is None else min(threshold, self.threshold)
         crowds = Crowds(self.model.config.queries, self.threshold)
 
+        @cache
+        def ground_of(image: Tensor) -> Tensor:
+            return image.flatten(1).median(dim=1).values  # black might pass for objects
+
         def look(tile: Tile, window: Window) -> Detections:
-            ground = tile[0].flatten(1).median(dim=1).values  # black might pass for objects
-            shown = ground[:, None, None].expand_as(tile[0]).clone()
+            shown = ground_of(tile[0])[:, None, None].expand_as(tile[0]).clone()
             cut(shown, window)[:] = cut(tile[0], window)
             (found,) = self._propose([shown], view, shape, lowest)
             return self._within(found, tile, window)

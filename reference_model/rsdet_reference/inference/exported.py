@@ -21,14 +21,16 @@ SUFFIXES = {"onnx": ".onnx", "openvino": ".xml"}
 _Run = Callable[[np.ndarray], Sequence[np.ndarray]]
 
 
+def export_files(folder: Path) -> list[Path]:
+    """The names that `export` gives by default."""
+    return [folder / f"model{kind}{end}" for kind in ("", "-int8") for end in SUFFIXES.values()]
+
+
 def find_export(path: Path) -> Path | None:
     """The path itself if it names an exported file, or the one in a folder without weights."""
     if not path.is_dir():
         return path if path.suffix.lower() in SUFFIXES.values() else None
-    files = [
-        path / f"model{kind}{suffix}" for kind in ("", "-int8") for suffix in SUFFIXES.values()
-    ]
-    found = next((file for file in files if file.exists()), None)
+    found = next((file for file in export_files(path) if file.exists()), None)
     return None if (path / WEIGHTS_NAME).exists() else found
 
 

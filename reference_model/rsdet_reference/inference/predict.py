@@ -68,7 +68,8 @@ def predict_files(
                 out, [s for s in sources if str(s.image) not in kept], resumed=bool(journal)
             )
         journal = journal or Journal(out / _JOURNAL, run)
-        done = {s: journal.images.get(_stamp(s.image)) for s in sources}
+        stamps = {s: _stamp(s.image) for s in sources}
+        done = {s: journal.images.get(stamps[s]) for s in sources}
         images = {s: record | {"image_id": s.id} for s, record in done.items() if record}
         failures: list[str] = []
         journal.start()
@@ -77,8 +78,8 @@ def predict_files(
             with progress_bar(quiet=len(sources) == 1) as bar:
                 for own in bar.track([s for s in sources if not done[s]], description="Predicting"):
                     try:
-                        tiles = journal.tiles_of(_stamp(own.image))
-                        images[own] = _predict(detector, card, own, threshold, out, tiles)
+                        tiles = journal.tiles_of(stamp := stamps[own])
+                        images[own] = _predict(detector, card, own, stamp, threshold, out, tiles)
                     except InputError as error:
                         failures.append(str(error))
                         continue
@@ -162,9 +163,15 @@ def _refuse_to_replace(out: Path, sources: Sequence[Source], resumed: bool) -> N
 
 
 def _predict(
-    detector: Detector, card: ModelCard, source: Source, threshold: float, out: Path, tiles: ByTile
+    detector: Detector,
+    card: ModelCard,
+    source: Source,
+    stamp: str,
+    threshold: float,
+    out: Path,
+    tiles: ByTile,
 ) -> Record:
-    stamp, layer = _stamp(source.image), source.picture.with_suffix(".geojson")
+    layer = source.picture.with_suffix(".geojson")
     with open_scene(source.image) as scene:
         found, tile = detector.run(scene, threshold, tiles), detector.tile_for(scene)
         if card.bands.for_scene(scene, detector.options.bands).is_dark(scene):

@@ -21,6 +21,7 @@ from rsdet_reference.files import (
     save_figure,
     write_json,
 )
+from rsdet_reference.inference.exported import export_files
 from rsdet_reference.models import DetectionModel
 from rsdet_reference.models.weights import WEIGHTS_NAME, ModelCard, check_version, save_weights
 from rsdet_reference.training.curves import History, plot_curves
@@ -40,11 +41,8 @@ class RunFolder:
         self.options = self.path / "run.toml"
         self.result = self.path / "result.json"  # in an ablation
         self.logs = self.path / "tensorboard"
-        self._exports = [
-            self.path / f"model{kind}.{suffix}"
-            for kind in ("", "-int8")
-            for suffix in ("onnx", "xml", "bin")
-        ]
+        graphs = export_files(self.path)
+        self._exports = [*graphs, *(g.with_suffix(".bin") for g in graphs if g.suffix == ".xml")]
         self._files = (self.checkpoint, self.weights, self.metrics, self.curves, self.split)
 
     @classmethod
