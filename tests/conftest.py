@@ -35,6 +35,12 @@ def _seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_compiler_cache(tmp_path_factory):
+    """Code that Inductor cached for another instruction set would crash the process."""
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path_factory.mktemp("inductor"))
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("RSDET_TEST_DATA"):
