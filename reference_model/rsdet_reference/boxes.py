@@ -1,29 +1,216 @@
-"""Boxes as they pass between data, models and scoring: (N, 4), xyxy, in pixels."""
+"""Objects and detections, and all of their geometry.
 
-from collections.abc import Sequence
-from typing import NamedTuple
+`boxes` are (N, 4), xyxy, in pixels. Rotated boxes also have (N, 4, 2) `corners`, in order around
+the shape in either direction, and then `boxes` holds their upright hulls.
+"""
 
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import shapely
+import torch
 from torch import Tensor
+from torchvision.ops import batched_nms, box_iou
+
+from rsdet_reference import polygons
 
 AREA_LIMITS = (32.0**2, 96.0**2)  # COCO's, between small, medium and large
+_ENOUGH = 0.3  # of an object, for a window to show it
+
+Own = TypeVar("Own", bound="Shapes")
 
 
-class Objects(NamedTuple):
+class Shapes:
+    """What `Objects` and `Detections` share. No method changes anything in place."""
+
+    boxes: Tensor
+    labels: Tensor
+    corners: Tensor | None
+
+    @classmethod
+    def of(cls: type[Own], shapes: Tensor, *others: Tensor) -> Own:
+        """From (N, 4) boxes or (N, 4, 2) corners, followed by the other fields."""
+        make: Any = cls
+        if shapes.ndim == 2:
+            return make(shapes, *others)
+        return make(polygons.hulls_of(shapes), *others, shapes)
+
+    @classmethod
+    def join(cls: type[Own], parts: Iterable[Own]) -> Own:
+        """One after another. If any part has corners, so has the result."""
+        parts = list(parts)
+        if any(part.corners is not None for part in parts):
+            parts = [part.oriented() for part in parts]
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(torch.cat(column) for column in columns if column[0] is not None))
+
+    def __iter__(self) -> Iterator[Tensor]:
+        """The fields without the corners, as in `boxes, scores, labels = found`."""
+        return (part for name, part in vars(self).items() if name != "corners")
+
+    def _replace(self: Own, **changes: Tensor | None) -> Own:
+        return type(self)(**vars(self) | changes)
+
+    def select(self: Own, which: Tensor | slice | list[int]) -> Own:
+        return type(self)(*(part[which] for part in vars(self).values() if part is not None))
+
+    def to(self: Own, device: torch.device | str, **options: bool) -> Own:
+        parts = (part for part in vars(self).values() if part is not None)
+        return type(self)(*(part.to(device, **options) for part in parts))
+
+    def outlines(self) -> Tensor:
+        """The corners, also of upright boxes."""
+        return polygons.corners_of(self.boxes) if self.corners is None else self.corners
+
+    def oriented(self: Own) -> Own:
+        """With corners, which for upright boxes are their own."""
+        return self._replace(corners=self.outlines())
+
+    def upright(self: Own) -> Own:
+        """The hulls alone."""
+        return self._replace(corners=None)
+
+    def rectangles(self: Own) -> Own:
+        """The smallest rectangle around each shape, such as after an uneven stretch."""
+        if self.corners is None:
+            return self
+        return self._with_corners(polygons.smallest_rectangles(self.corners))
+
+    def mapped(self: Own, matrix: Sequence[Sequence[float]]) -> Own:
+        """Follow an affine map `[[a, b, c], [d, e, f]]`, which takes x to a x + b y + c.
+
+        Corners stay exact, so a rectangle may become a parallelogram. An upright box becomes the
+        hull of its mapped corners.
+        """
+        (a, b, c), (d, e, f) = matrix
+        if self.corners is None and (b == d == 0 or a == e == 0):
+            x, y, across, down = (1, 0, b, d) if b or d else (0, 1, a, e)
+            x, y = x + 2 * (across < 0), y + 2 * (down < 0)  # a mirror swaps the two ends
+            boxes = self.boxes[:, [x, y, x ^ 2, y ^ 2]] if (x, y) != (0, 1) else self.boxes
+            if not across == down == 1:
+                boxes = boxes * _like(boxes, [across, down] * 2)
+            return self._replace(boxes=boxes + _like(boxes, [c, f] * 2) if c or f else boxes)
+        xs, ys = self.outlines().split(1, dim=2)
+        by_x, by_y, shift = _like(xs, [[a, d], [b, e], [c, f]])
+        moved = self._with_corners(xs * by_x + ys * by_y + shift)  # autocast would round a matmul
+        return moved.upright() if self.corners is None else moved
+
+    def shifted(self: Own, right: float, down: float) -> Own:
+        return self.mapped([[1, 0, right], [0, 1, down]])
+
+    def rescaled(self: Own, old: Sequence[float], new: Sequence[float]) -> Own:
+        """Follow an image that is resized from one (height, width) to another."""
+        return self.mapped([[new[1] / old[1], 0, 0], [0, new[0] / old[0], 0]])
+
+    def clipped(self: Own, width: float, height: float) -> Own:
+        """Cut to an image. A box that is wholly outside stays, without an area.
+
+        A rotated box keeps its angle, and its sides move in until they touch the part that the
+        image shows. So its corners may still lie outside.
+        """
+        return self._clipped(width, height)[0]
+
+    def seen_in(self: Own, left: float, top: float, width: float, height: float) -> Own:
+        """Those that a window shows enough of, clipped to it and in its own pixels."""
+        whole = self.shifted(-left, -top)
+        parts, shown = whole._clipped(width, height)
+        # A box that fills much of the window stays, however far it goes on outside.
+        hulls = box_sizes(whole.boxes)
+        most = hulls.minimum(_like(hulls, [width, height])).prod(dim=1)
+        if whole.corners is not None:
+            most = most * whole.areas() / hulls.prod(dim=1)
+        return parts.select((shown > _ENOUGH * most).nonzero()[:, 0])
+
+    def centres(self) -> Tensor:
+        return self.outlines().mean(dim=1)
+
+    def sizes(self) -> Tensor:
+        """(N, 2): widths and heights, or the lengths of a rotated box's first two sides."""
+        if self.corners is None:
+            return box_sizes(self.boxes)
+        return polygons.sides_of(self.corners).norm(dim=2)
+
+    def areas(self) -> Tensor:
+        return self.sizes().prod(dim=1) if self.corners is None else polygons.areas_of(self.corners)
+
+    def intersections(self, others: "Shapes") -> Tensor:
+        """(N, M): the area that each shares with each of the others."""
+        own, theirs = self.boxes[:, None], others.boxes
+        sides = own[..., 2:].minimum(theirs[:, 2:]) - own[..., :2].maximum(theirs[:, :2])
+        common = sides.clamp(min=0).prod(dim=-1)
+        if self.corners is not None or others.corners is not None:
+            rows, columns = (common > 0).nonzero().unbind(dim=1)  # only where the hulls meet
+            pairs = map(polygons.as_polygons, (self.outlines()[rows], others.outlines()[columns]))
+            common[rows, columns] = common.new_tensor(shapely.area(shapely.intersection(*pairs)))
+        return common
+
+    def overlaps(self, others: "Shapes") -> Tensor:
+        """(N, M): the IoU of each with each of the others, as polygons where either has corners."""
+        if self.corners is None and others.corners is None:
+            return box_iou(self.boxes, others.boxes)
+        common = self.intersections(others)
+        return (common / (self.areas()[:, None] + others.areas() - common)).nan_to_num()
+
+    def _with_corners(self: Own, corners: Tensor) -> Own:
+        return self._replace(boxes=polygons.hulls_of(corners), corners=corners)
+
+    def _clipped(self: Own, width: float, height: float) -> tuple[Own, Tensor]:
+        """Also the area that the image shows of each."""
+        ends = _like(self.boxes, [width, height] * 2)
+        hulls = self._replace(boxes=self.boxes.clamp(min=0).minimum(ends), corners=None)
+        if self.corners is None:
+            return hulls, hulls.areas()
+        areas = self.areas()
+        seen = (hulls.areas() > 0) & (areas > 0)
+        corners, areas = torch.where(seen[:, None, None], self.corners, 0), areas.where(seen, 0)
+        if len(cut := (seen & (hulls.boxes != self.boxes).any(dim=1)).nonzero()[:, 0]):
+            corners[cut], areas[cut] = polygons.tightened(corners[cut], (0, 0, width, height))
+        return self._with_corners(corners), areas
+
+
+@dataclass(frozen=True, eq=False)
+class Objects(Shapes):
     """The true objects of one image. Labels index the class names from 0."""
 
     boxes: Tensor
     labels: Tensor
+    corners: Tensor | None = None
 
 
-class Detections(NamedTuple):
-    """What a detector found in one image, best first. Labels index the class names from 0."""
+@dataclass(frozen=True, eq=False)
+class Detections(Shapes):
+    """What a detector found in one image, best first.
+
+    Attributes:
+        boxes: (N, 4), xyxy, in pixels. For rotated boxes these are the upright hulls.
+        scores: (N,), from 0 to 1.
+        labels: (N,), which index the class names from 0.
+        corners: (N, 4, 2), in order around each rotated box, or None for upright boxes.
+            `Detections.of(corners, scores, labels)` works out the hulls.
+    """
 
     boxes: Tensor
     scores: Tensor
     labels: Tensor
+    corners: Tensor | None = None
 
-    def select(self, which: Tensor | slice) -> "Detections":
-        return Detections(self.boxes[which], self.scores[which], self.labels[which])
+    def without_doubles(self, iou: float) -> "Detections":
+        """Non-maximum suppression within each class."""
+        if self.corners is None:
+            return self.select(batched_nms(self.boxes, self.scores, self.labels, iou))
+        found = self.select(self.scores.argsort(descending=True, stable=True))
+        doubles = (found.overlaps(found) > iou) & (found.labels[:, None] == found.labels)
+        dropped: set[int] = set()
+        for better, worse in doubles.triu(1).nonzero().tolist():
+            if better not in dropped:
+                dropped.add(worse)
+        return found.select([row for row in range(len(doubles)) if row not in dropped])
+
+
+def _like(boxes: Tensor, values: Sequence[Any]) -> Tensor:
+    """Boxes of whole numbers must not round what they are multiplied by."""
+    return torch.tensor(values, dtype=torch.result_type(boxes, 1.0), device=boxes.device)
 
 
 def clip_boxes(boxes: Tensor, width: float, height: float) -> Tensor:
@@ -32,12 +219,7 @@ def clip_boxes(boxes: Tensor, width: float, height: float) -> Tensor:
 
 def objects_in(objects: Objects, left: int, top: int, width: int, height: int) -> Objects:
     """The objects that a window shows enough of, in its own pixels."""
-    whole = objects.boxes - objects.boxes.new_tensor([left, top, left, top])
-    boxes = clip_boxes(whole, width, height)
-    # A box that fills much of the window stays, however far it goes on outside.
-    largest = box_sizes(whole).minimum(whole.new_tensor([width, height]))
-    kept = box_sizes(boxes).prod(dim=1) > 0.3 * largest.prod(dim=1)
-    return Objects(boxes[kept], objects.labels[kept])
+    return objects.seen_in(left, top, width, height)
 
 
 def rescale_boxes(boxes: Tensor, old: Sequence[int], new: Sequence[int]) -> Tensor:

@@ -1,16 +1,22 @@
 """From what a reader gives, and each image's header, to a `Dataset`."""
 
-import torch
+from collections.abc import Sequence
 
+import numpy as np
+import torch
+from torch import Tensor
+
+from rsdet_reference import polygons
 from rsdet_reference.config import LabelSize
 from rsdet_reference.data.dataset import Dataset, Problem, Sample
 from rsdet_reference.data.fitting import fitted, refuse_other_units
-from rsdet_reference.data.labels import Entry, Labels
+from rsdet_reference.data.labels import Annotation, Entry, Labels
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery.header import Header, read_header
 from rsdet_reference.text import folded
 
 UNOPENED = "Images that can't be opened"
+_UPRIGHT = 0.999  # a rectangle that fills this much of its hull is upright but for rounding
 
 
 def assemble(labels: Labels, format: str, label_size: LabelSize | None) -> Dataset:
@@ -31,6 +37,7 @@ def assemble(labels: Labels, format: str, label_size: LabelSize | None) -> Datas
     if label_size != "real":
         refuse_other_units(labels, columns[0], [header.shape for header in headers])
     parts = zip(*(column.split(counts) for column in columns), strict=True)
+    rotated = _corners(flat, columns[0], counts, headers)
     samples = [
         Sample(
             entry.image,
@@ -44,14 +51,35 @@ def assemble(labels: Labels, format: str, label_size: LabelSize | None) -> Datas
             difficult=[row for row, a in enumerate(annotations) if a.ignore == "difficult"],
             place=header.place,
             glimpse=header.glimpse,
+            corners=corners,
         )
-        for entry, header, annotations, (boxes, class_labels, ignore) in zip(
-            entries, headers, kept, parts, strict=True
+        for entry, header, annotations, (boxes, class_labels, ignore), corners in zip(
+            entries, headers, kept, parts, rotated, strict=True
         )
     ]
     problems = [Problem(*item) for item in labels.problems.items()]
     names, ids, own_split = list(classes.values()), list(classes), any(e.split for e in entries)
     return Dataset(labels.path, format, names, ids, samples, problems, own_split, labels.missing)
+
+
+def _corners(
+    flat: Sequence[Annotation], boxes: Tensor, counts: list[int], headers: Sequence[Header]
+) -> list[Tensor | None]:
+    """Each image's rectangles, or None where all of its labels are upright."""
+    rows = np.flatnonzero([bool(a.corners) for a in flat])
+    found = polygons.rectangles_around([a.corners for a in flat if a.corners])
+    hulls = polygons.areas_of(polygons.corners_of(polygons.hulls_of(found)))
+    turned = (polygons.areas_of(found) < _UPRIGHT * hulls).numpy()
+    if not turned.any():
+        return [None] * len(counts)
+    rows, found = rows[turned], found[turned]
+    images = np.repeat(np.arange(len(counts)), counts)[rows]
+    ends = np.array([header.shape[::-1] for header in headers])[images]
+    cut = ((found.numpy() < 0) | (found.numpy() > ends[:, None])).any(axis=(1, 2)) & ends.all(1)
+    found[cut] = polygons.tightened(found[cut], np.hstack([0 * ends, ends])[cut])[0]
+    corners, rotated = polygons.corners_of(boxes), set(images.tolist())
+    corners[rows] = found.float()
+    return [own if image in rotated else None for image, own in enumerate(corners.split(counts))]
 
 
 def _named_classes(labels: Labels) -> dict[int, str]:
@@ -62,7 +90,9 @@ def _named_classes(labels: Labels) -> dict[int, str]:
 
 
 def _with_labels(entry: Entry, index: dict[str, int]) -> Entry:
-    annotations = [type(a)(a.box, index[folded(a.label)], a.ignore) for a in entry.annotations]
+    annotations = [
+        Annotation(a.box, index[folded(a.label)], a.ignore, a.corners) for a in entry.annotations
+    ]
     return entry._replace(annotations=annotations)
 
 

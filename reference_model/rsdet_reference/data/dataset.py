@@ -18,7 +18,11 @@ SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """One image. `boxes` are (N, 4), xyxy, in pixels; `ignore` marks those that don't count."""
+    """One image. `boxes` are (N, 4), xyxy, in pixels; `ignore` marks those that don't count.
+
+    Where any of its labels is rotated or a polygon, `corners` holds the (N, 4, 2) smallest
+    rectangles. `boxes` stay as tight as the labels give them.
+    """
 
     path: Path
     boxes: Tensor
@@ -32,24 +36,36 @@ class Sample:
     left_out: bool = False  # of its split, which it would make dishonest
     place: Place | None = field(default=None, repr=False)
     glimpse: int = field(default=0, repr=False)  # equal for copies
+    corners: Tensor | None = field(default=None, repr=False)
+    oriented: bool = False  # its objects come with corners
+
+    def as_oriented(self) -> "Sample":
+        """The same image for an oriented model: all objects have corners, and boxes are hulls."""
+        own = Objects(self.boxes, self.labels, self.corners).outlines()
+        return replace(self, boxes=Objects.of(own, self.labels).boxes, corners=own, oriented=True)
+
+    @property
+    def labelled(self) -> Objects:
+        """Every row, also the ignored ones."""
+        return Objects(self.boxes, self.labels, self.corners if self.oriented else None)
 
     @property
     def objects(self) -> Objects:
         """The objects that a detector has to find."""
-        return Objects(self.boxes[~self.ignore], self.labels[~self.ignore])
+        return self.labelled.select(~self.ignore)
 
     @property
     def difficult_objects(self) -> Objects:
         """The objects that a detector may find or miss."""
-        return Objects(self.boxes[list(self.difficult)], self.labels[list(self.difficult)])
+        return self.labelled.select(list(self.difficult))
 
     def crowds(self, num_classes: int) -> Objects:
         """Where detections don't count, with a region for any class once for each."""
         regions, own = list(self.any_class), self.ignore.clone()
         own[[*regions, *self.difficult]] = False
-        boxes = self.boxes[regions].repeat(num_classes, 1)
         labels = torch.arange(num_classes).repeat_interleave(len(regions))
-        return Objects(torch.cat([self.boxes[own], boxes]), torch.cat([self.labels[own], labels]))
+        repeated = replace(self.labelled.select(regions * num_classes), labels=labels)
+        return Objects.join([self.labelled.select(own), repeated])
 
 
 class Problem(NamedTuple):

@@ -25,11 +25,7 @@ def fitted(
     annotations = entry.annotations
     frame = (1, 1) if labels.in_shares else _frame(labels, entry, shape, label_size)
     if frame != shape:
-        across, down = width / frame[1], height / frame[0]
-        annotations = [
-            a._replace(box=(a.box[0] * across, a.box[1] * down, a.box[2] * across, a.box[3] * down))
-            for a in annotations
-        ]
+        annotations = [a.scaled(width / frame[1], height / frame[0]) for a in annotations]
     kept = []
     for annotation in annotations:
         x1, y1, x2, y2 = annotation.box
@@ -47,7 +43,7 @@ def fitted(
         kept.append(annotation._replace(box=box))
     if label_size != "real":
         _refuse_other_units(entry, annotations, kept, shape)
-    once = list(dict.fromkeys(kept))
+    once = list({(a.box, a.label, a.ignore): a for a in kept}.values())
     for _ in range(len(kept) - len(once)):
         labels.note(REPEATED, entry.image)
     return once

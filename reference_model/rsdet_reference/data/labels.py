@@ -4,18 +4,49 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import cycle
+from operator import mul
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from rsdet_reference.data.dataset import Split, name_within
 
 Box = tuple[float, float, float, float]
+Ignore = Literal["crowd", "difficult"] | None
 
 
 class Annotation(NamedTuple):
     box: Box
     label: int | str | None  # an index, a name where the format lists none, or None for any class
-    ignore: Literal["crowd", "difficult"] | None = None
+    ignore: Ignore = None
+    corners: tuple[float, ...] | None = None  # x1, y1, x2, y2, … of a rotated box or any polygon
+
+    @classmethod
+    def outlined(
+        cls, corners: Sequence[float], label: int | str | None, ignore: Ignore = None
+    ) -> "Annotation":
+        return cls(enclosing(corners), label, ignore, tuple(corners) if len(corners) > 4 else None)
+
+    def turned(self, radians: float, about: Sequence[float] | None = None) -> "Annotation":
+        """Clockwise on the screen, by default about the centre."""
+        if not radians:
+            return self
+        x1, y1, x2, y2 = self.box
+        x, y = about or ((x1 + x2) / 2, (y1 + y2) / 2)
+        corners = self.corners or (x1, y1, x2, y1, x2, y2, x1, y2)
+        cos, sin = math.cos(radians), math.sin(radians)
+        arms = [(a - x, b - y) for a, b in zip(corners[::2], corners[1::2], strict=True)]
+        points = [(x + a * cos - b * sin, y + a * sin + b * cos) for a, b in arms]
+        return self.outlined(
+            [value for point in points for value in point], self.label, self.ignore
+        )
+
+    def scaled(self, across: float, down: float) -> "Annotation":
+        x1, y1, x2, y2 = self.box
+        corners = self.corners and tuple(map(mul, self.corners, cycle((across, down))))
+        return Annotation(
+            (x1 * across, y1 * down, x2 * across, y2 * down), self.label, self.ignore, corners
+        )
 
 
 class Entry(NamedTuple):
@@ -53,17 +84,6 @@ def enclosing(corners: Sequence[float]) -> Box:
     """The upright box around x1, y1, x2, y2, …"""
     xs, ys = corners[::2], corners[1::2]
     return min(xs), min(ys), max(xs), max(ys)
-
-
-def turned(box: Box, radians: float) -> Box:
-    """The upright box around a box that is turned about its centre."""
-    if not radians:
-        return box
-    x1, y1, x2, y2 = box
-    cos, sin = abs(math.cos(radians)), abs(math.sin(radians))
-    wider = ((x2 - x1) * (cos - 1) + (y2 - y1) * sin) / 2
-    higher = ((y2 - y1) * (cos - 1) + (x2 - x1) * sin) / 2
-    return x1 - wider, y1 - higher, x2 + wider, y2 + higher
 
 
 def around(x: float, y: float, width: float, height: float) -> Box:

@@ -60,14 +60,15 @@ class _Tiles(UserDict[Window, Detections]):
         super().__init__()
         self._journal, self._stamp = journal, stamp
         for line in lines:
-            boxes, scores, labels = (torch.tensor(line[part]) for part in Detections._fields)
-            self.data[Window(*line["window"])] = Detections(
-                boxes.view(-1, 4), scores, labels.long()
-            )
+            shapes = torch.tensor(line["boxes"]).view(-1, 4)
+            if "corners" in line:
+                shapes = torch.tensor(line["corners"]).view(-1, 4, 2)
+            scores, labels = torch.tensor(line["scores"]), torch.tensor(line["labels"]).long()
+            self.data[Window(*line["window"])] = Detections.of(shapes, scores, labels)
 
     def __setitem__(self, window: Window, found: Detections) -> None:
         self.data[window] = found
-        parts = {name: part.tolist() for name, part in found._asdict().items()}
+        parts = {name: part.tolist() for name, part in vars(found).items() if part is not None}
         self._journal.add({"stamp": self._stamp, "window": window, **parts})
 
 

@@ -6,11 +6,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from rsdet_reference.data.dataset import Split
-from rsdet_reference.data.labels import Annotation, Entry, Labels, enclosing, turned
+from rsdet_reference.data.labels import Annotation, Entry, Ignore, Labels, enclosing
 from rsdet_reference.data.split_names import split_named
 from rsdet_reference.data.tree import Tree, by_key, key
 from rsdet_reference.errors import InputError
@@ -130,12 +131,9 @@ def _id(value: object) -> str:
 
 
 def _annotation(entry: dict[str, Any], labels: dict[int, int]) -> Annotation:
-    if (
-        not entry.get("bbox")
-        and isinstance(polygons := entry.get("segmentation"), list)
-        and polygons
-    ):
-        x1, y1, x2, y2 = enclosing([float(value) for polygon in polygons for value in polygon])
+    outline = _outline(entry.get("segmentation"))
+    if not entry.get("bbox") and outline:
+        x1, y1, x2, y2 = enclosing(outline)
         box, degrees = [x1, y1, x2 - x1, y2 - y1], 0.0
     else:
         attributes = entry.get("attributes")  # where CVAT keeps an angle, beside the unturned box
@@ -145,14 +143,27 @@ def _annotation(entry: dict[str, Any], labels: dict[int, int]) -> Annotation:
         raise ValueError(f"bbox must be [x, y, width, height], found {box}")
     if (category := int(entry["category_id"])) not in labels:
         raise ValueError(f"no category has the id {category}")
-    x, y, width, height = box
-    hull = turned((x, y, x + width, y + height), math.radians(degrees))
+    ignore: Ignore = None
     if int(entry.get("iscrowd") or 0):
-        return Annotation(hull, labels[category], "crowd")
-    # Converters from VOC write its `difficult` as `ignore`.
-    return Annotation(
-        hull, labels[category], "difficult" if int(entry.get("ignore") or 0) else None
-    )
+        ignore = "crowd"
+    elif int(entry.get("ignore") or 0):  # as converters from VOC write its `difficult`
+        ignore = "difficult"
+    x, y, width, height = box
+    corners = outline if len(outline) > 4 and not degrees else None
+    found = Annotation((x, y, x + width, y + height), labels[category], ignore, corners)
+    return found.turned(math.radians(degrees))
+
+
+def _outline(segmentation: Any) -> tuple[float, ...]:
+    """The points of all its polygons. A mask has none, and a damaged polygon leaves the bbox."""
+    if not (isinstance(segmentation, list) and segmentation):
+        return ()
+    try:
+        parts = segmentation if isinstance(segmentation[0], list) else [segmentation]
+        values = tuple(map(float, chain.from_iterable(parts)))
+    except (TypeError, ValueError):
+        return ()
+    return values if len(values) % 2 == 0 and math.isfinite(sum(values)) else ()
 
 
 def _subfolders(folder: Path) -> list[Path]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rsdet_reference.data.formats.sniffing import folders_like, folders_named
-from rsdet_reference.data.labels import Annotation, Entry, Labels, enclosing
+from rsdet_reference.data.labels import Annotation, Entry, Labels
 from rsdet_reference.data.tree import Folders, Tree
 from rsdet_reference.parsing import numbers, read_rows
 
@@ -30,5 +30,5 @@ def _annotation(line: str) -> Annotation | None:
     difficulty = words.pop() if len(words) > 9 and words[-1].isdecimal() else "0"
     if len(words) < 9 or words[8].replace(".", "").isdecimal():
         raise ValueError("expected x1 y1 x2 y2 x3 y3 x4 y4 class difficult")
-    box, name = enclosing(numbers(words[:8])), " ".join(words[8:])
-    return Annotation(box, name, "difficult" if int(difficulty) else None)
+    corners, name = numbers(words[:8]), " ".join(words[8:])
+    return Annotation.outlined(corners, name, "difficult" if int(difficulty) else None)

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from rsdet_reference.data.formats.sniffing import folders_like
-from rsdet_reference.data.labels import Annotation, Box, Entry, Labels, around, enclosing, turned
+from rsdet_reference.data.labels import Annotation, Entry, Ignore, Labels, around
 from rsdet_reference.data.tree import Folders, Tree
 from rsdet_reference.errors import InputError
 from rsdet_reference.parsing import Element, numbers, read_xml
@@ -52,33 +53,41 @@ def _of_object(element: Element) -> list[Annotation]:
     named = _children(parts["possibleresult"]) if "possibleresult" in parts else parts
     if not (name := _text(named, "name")):
         raise ValueError("it has no <name>")
+    ignore: Ignore = None
+    if _text(parts, "difficult").lower() in ("1", "1.0", "true"):
+        ignore = "difficult"
     tags = (parts[shape].tag for shape in _SHAPES if shape in parts)
-    by_tag = (list(filter(None, map(_box, element.iterchildren(tag)))) for tag in tags)
-    if not (boxes := next(filter(None, by_tag), None)):
+    by_tag = ([_box(shape, name, ignore) for shape in element.iterchildren(tag)] for tag in tags)
+    kinds = filter(None, (list(filter(None, boxes)) for boxes in by_tag))
+    if not (boxes := next(kinds, None)):
         raise ValueError("it has no <bndbox> with xmin, ymin, xmax and ymax, and no rotated box")
     degrees = _text(parts, "rotation")  # CVAT keeps an angle beside the unturned box
     for attribute in map(_children, parts.get("attributes", ())):
         if _text(attribute, "name") == "rotation":
             degrees = _text(attribute, "value")
-    radians = math.radians(*numbers([degrees])) if degrees else 0
-    difficult = _text(parts, "difficult").lower() in ("1", "1.0", "true")
-    return [Annotation(turned(b, radians), name, "difficult" if difficult else None) for b in boxes]
+    if radians := math.radians(*numbers([degrees])) if degrees else 0:
+        return [box.turned(radians) for box in boxes]
+    if len(boxes) == 1 and not boxes[0].corners:  # a rotated box may stand beside the upright one
+        with suppress(StopIteration, ValueError):
+            return [boxes[0]._replace(corners=next(kinds)[0].corners)]
+    return boxes
 
 
-def _box(shape: Element) -> Box | None:
+def _box(shape: Element, name: str, ignore: Ignore) -> Annotation | None:
     fields = [(_tag(element), element.text or "") for element in shape.iterdescendants()]
     xs, ys = ([text for tag, text in fields if tag[0] == axis] for axis in "xy")
     if len(xs) == len(ys) > 1:
-        return enclosing(numbers(value for point in zip(xs, ys, strict=True) for value in point))
+        corners = numbers(value for point in zip(xs, ys, strict=True) for value in point)
+        return Annotation.outlined(corners, name, ignore)
     if points := [text.split(",") for tag, text in fields if tag == "point"]:
-        return enclosing(numbers(value for x, y in points for value in (x, y)))
+        return Annotation.outlined(numbers(v for x, y in points for v in (x, y)), name, ignore)
     try:  # roLabelImg's
         *box, angle = numbers([dict(fields)[tag] for tag in ("cx", "cy", "w", "h", "angle")])
     except KeyError:
         return None
     if abs(angle) > 2 * math.pi + 1e-3:
         raise ValueError(f"<angle> must be in radians, found {angle:g}")
-    return turned(around(*box), angle)
+    return Annotation(around(*box), name, ignore).turned(angle)
 
 
 def _shape(size: Element | None) -> tuple[float, float] | None:

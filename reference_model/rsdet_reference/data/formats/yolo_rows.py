@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from rsdet_reference.data.labels import Annotation, around, enclosing
+from rsdet_reference.data.labels import Annotation, around
 from rsdet_reference.errors import InputError
 from rsdet_reference.parsing import numbers, read_rows
 
@@ -57,7 +57,7 @@ class Rows:
             self._doubtful.append((self._file, values))
         else:
             self._polygons += 1
-        return Annotation(enclosing(values), label)
+        return Annotation.outlined(values, label)
 
 
 def _is_an_outline(values: list[float], free: bool) -> bool:

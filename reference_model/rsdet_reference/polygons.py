@@ -1,0 +1,74 @@
+"""Arithmetic on (N, 4, 2) corners, for `boxes.py` and the readers of labels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import shapely
+import torch
+from torch import Tensor
+
+
+def corners_of(boxes: Tensor) -> Tensor:
+    """Clockwise on the screen, from the top left."""
+    return boxes[..., [0, 1, 2, 1, 2, 3, 0, 3]].unflatten(-1, (4, 2))
+
+
+def hulls_of(corners: Tensor) -> Tensor:
+    return torch.cat([corners.amin(dim=-2), corners.amax(dim=-2)], dim=-1)
+
+
+def sides_of(corners: Tensor) -> Tensor:
+    """(N, 2, 2): the vectors from the first corner to the second, and from there to the third."""
+    return (corners[:, 1:3] - corners[:, :2] + corners[:, 2:] - corners[:, [3, 0]]) / 2
+
+
+def areas_of(corners: Tensor) -> Tensor:
+    first, second = (corners[:, 2:] - corners[:, :2]).unbind(dim=1)  # the diagonals
+    return (first[:, 0] * second[:, 1] - first[:, 1] * second[:, 0]).abs() / 2
+
+
+def as_polygons(corners: Tensor) -> np.ndarray:
+    """Shapely's. As convex hulls they are valid even where corners coincide or cross."""
+    return shapely.convex_hull(shapely.linestrings(corners.detach().cpu().double().numpy()))
+
+
+def smallest_rectangles(corners: Tensor) -> Tensor:
+    """Around convex shapes of four corners. Shapely would take longer than a model's decoder."""
+    centres = corners.mean(dim=1, keepdim=True)
+    edges = corners.roll(-1, dims=1) - corners
+    angles = torch.atan2(edges[..., 1], edges[..., 0])  # one of the edges lies on the rectangle
+    cos, sin = angles.cos(), angles.sin()
+    frames = torch.stack([cos, -sin, sin, cos], dim=-1).unflatten(-1, (2, 2))
+    boxes = hulls_of((corners - centres)[:, None] @ frames)
+    rows = torch.arange(len(corners), device=corners.device)
+    best = (boxes[..., 2:] - boxes[..., :2]).prod(dim=-1).argmin(dim=1)
+    return corners_of(boxes[rows, best]) @ frames[rows, best].mT + centres
+
+
+def rectangles_around(outlines: Sequence[Sequence[float]]) -> Tensor:
+    """The smallest around each x1, y1, x2, y2, … of any length. NaN where it has no area."""
+    points = np.concatenate([[], *outlines]).reshape(-1, 2)
+    rows = np.repeat(np.arange(len(outlines)), [len(outline) // 2 for outline in outlines])
+    # From the first point, since GEOS loses precision far from the origin.
+    firsts = points[np.searchsorted(rows, np.arange(len(outlines)))]
+    found = shapely.oriented_envelope(shapely.linestrings(points - firsts[rows], indices=rows))
+    corners, solid = np.full((len(outlines), 4, 2), np.nan), shapely.area(found) > 0
+    corners[solid] = shapely.get_coordinates(found[solid]).reshape(-1, 5, 2)[:, :4]
+    return torch.from_numpy(corners + firsts[:, None])
+
+
+def tightened(corners: Tensor, windows: Sequence[float] | np.ndarray) -> tuple[Tensor, Tensor]:
+    """Move each shape's sides inwards until they touch its part in an xyxy window.
+
+    Also gives the area of that part. The shapes must have an area. One that is wholly outside
+    shrinks to a point.
+    """
+    parts = shapely.intersection(as_polygons(corners), shapely.box(*np.transpose(windows)))
+    points, rows = shapely.get_coordinates(parts, return_index=True)
+    exact = corners.detach().cpu().double()
+    centres, sides = exact.mean(dim=1, keepdim=True).numpy(), sides_of(exact).numpy()
+    shares = ((points[:, None] - centres[rows]) @ np.linalg.inv(sides)[rows])[:, 0]
+    bounds, (seen, starts) = np.zeros((len(corners), 4)), np.unique(rows, return_index=True)
+    bounds[seen] = np.hstack([end.reduceat(shares, starts) for end in (np.minimum, np.maximum)])
+    tight = bounds[:, [[0, 1], [2, 1], [2, 3], [0, 3]]] @ sides + centres
+    return corners.new_tensor(tight), corners.new_tensor(shapely.area(parts))
