@@ -59,6 +59,11 @@ class Shapes:
         parts = (part for part in vars(self).values() if part is not None)
         return type(self)(*(part.to(device, **options) for part in parts))
 
+    def double(self: Own) -> Own:
+        """With the coordinates in float64."""
+        corners = None if self.corners is None else self.corners.double()
+        return self._replace(boxes=self.boxes.double(), corners=corners)
+
     def outlines(self) -> Tensor:
         """The corners, also of upright boxes."""
         return polygons.corners_of(self.boxes) if self.corners is None else self.corners
@@ -72,10 +77,20 @@ class Shapes:
         return self._replace(corners=None)
 
     def rectangles(self: Own) -> Own:
-        """The smallest rectangle around each shape, such as after an uneven stretch."""
+        """The smallest rectangle around each shape."""
         if self.corners is None:
             return self
         return self._with_corners(polygons.smallest_rectangles(self.corners))
+
+    def straightened(self: Own, before: "Shapes | None" = None) -> Own:
+        """Rectangles for parallelograms, with the same centre, area and longer midline.
+
+        Unlike `rectangles`, this can be undone. `before` are these shapes before a stretch was
+        reversed, and then say which midline is the longer.
+        """
+        if self.corners is None:
+            return self
+        return self._with_corners(polygons.straightened(self.corners, (before or self).outlines()))
 
     def mapped(self: Own, matrix: Sequence[Sequence[float]]) -> Own:
         """Follow an affine map `[[a, b, c], [d, e, f]]`, which takes x to a x + b y + c.

@@ -194,6 +194,7 @@ def evaluate(
     split: str | None = None,
     threshold: float | None = None,
     plots: Path | None = None,
+    dota: Path | None = None,
     format: Format | None = None,
     reading: Reading = None,
     loading: Loading = None,
@@ -213,6 +214,8 @@ def evaluate(
         The lowest score that counts for precision, recall and miss rates; by default the model's.
     plots
         A folder for pictures of the precision-recall curves and the confusion matrix.
+    dota
+        A folder for the detections as DOTA's Task 1 files.
     format
         The labels' format; by default it is recognised from the files.
     json
@@ -223,6 +226,8 @@ def evaluate(
         detector, data, split=split, threshold=threshold, format=format, **_given(reading)
     )
     (_print_json if json else print_evaluation)(evaluation.report())
+    if dota:
+        evaluation.save_dota(dota)
     if plots:
         evaluation.save_plots(plots)
         _print_legend(evaluation.dataset.class_names)

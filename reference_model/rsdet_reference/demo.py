@@ -64,7 +64,7 @@ def _contact_sheet(detector: Detector, samples: list[Sample]) -> Image.Image:
         found = detector.predict(sample.path)
         with Image.open(sample.path) as scene:
             enlarged = scene.resize((side, side))
-        found = found._replace(boxes=found.boxes * _ZOOM)
+        found = found.rescaled((1, 1), (_ZOOM, _ZOOM))
         row, column = divmod(index, _COLUMNS)
         corner = (column * (side + gap), row * (side + gap))
         sheet.paste(draw_detections(enlarged, found, detector.class_names), corner)

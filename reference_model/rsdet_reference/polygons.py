@@ -45,6 +45,16 @@ def smallest_rectangles(corners: Tensor) -> Tensor:
     return corners_of(boxes[rows, best]) @ frames[rows, best].mT + centres
 
 
+def straightened(corners: Tensor, guides: Tensor) -> Tensor:
+    """Rectangles of the same centre and area, along the midline that is the longer in `guides`."""
+    lengths, sides = sides_of(guides).norm(dim=2), sides_of(corners)
+    along = torch.where(lengths[:, :1] >= lengths[:, 1:], sides[:, 0], sides[:, 1])
+    ratios = (areas_of(corners) / along.square().sum(dim=1)).nan_to_num()
+    across = torch.stack([-along[:, 1], along[:, 0]], dim=1) * ratios[:, None]
+    arms = torch.stack([-along - across, along - across, along + across, across - along], dim=1)
+    return corners.mean(dim=1, keepdim=True) + arms / 2
+
+
 def rectangles_around(outlines: Sequence[Sequence[float]]) -> Tensor:
     """The smallest around each x1, y1, x2, y2, … of any length. NaN where it has no area."""
     points = np.concatenate([[], *outlines]).reshape(-1, 2)

@@ -21,6 +21,11 @@ def print_evaluation(report: dict[str, Any]) -> None:
         results.print(f"{report['missing_images']} more belong to this split, and are missing")
     names = ["AP50", "AP75", "AP", "APs", "APm", "APl"]
     _print(["", *names], [["all classes", *(_percent(report[name]) for name in names)]])
+    results.print(
+        f"By the overlap of {'rotated' if report['oriented'] else 'upright'} boxes. "
+        f"Pascal VOC's AP50: {_percent(report['AP50_all_point'])} from all points, "
+        f"{_percent(report['AP50_11_point'])} from 11"
+    )
     _print(
         ["class", "objects", "AP50", "AP"],
         (
@@ -61,6 +66,11 @@ def print_check(report: dict[str, Any]) -> None:
     rows = ([row["class"], *(f"{row[name]:,}" for name in columns)] for row in report["classes"])
     _print(["class", *columns], rows)
     results.print("A box is small below 32 × 32 px of area, and large from 96 × 96.")
+    if report["rotated"]:
+        results.print(
+            f"{report['rotated']:,} objects are rotated boxes or polygons. Train with --oriented "
+            "to find them as rotated boxes; otherwise the upright boxes around them are learned."
+        )
     for problem in report["problems"]:
         counts = list(Counter(problem["names"]).items())
         lines = [

@@ -43,7 +43,7 @@ def test_from_training_to_prediction(tmp_path, count, dtype, options):
     detector = Detector.load(train(data, tmp_path / "run", **TINY | options, epochs=1))
     assert list(detector.card.bands.chosen) == list(range(1, count + 1))
     from_array = detector.predict(scene(count, dtype, patch_of(0)).transpose(1, 2, 0), 0)
-    torch.testing.assert_close(detector.predict(data / "0.tif", 0), from_array)
+    torch.testing.assert_close(vars(detector.predict(data / "0.tif", 0)), vars(from_array))
     report = predict_files(detector, data, tmp_path / "out").report
     assert (len(report["images"]), report["failures"]) == (6, [])
 
@@ -87,7 +87,7 @@ def test_bands_can_be_named_in_a_scene_of_another_order(deep_weights):
     expected = Detector.load(deep_weights).predict(torch.from_numpy(pixels), 0)
     moved = torch.from_numpy(pixels[[1, 0, 4]])
     torch.testing.assert_close(
-        Detector.load(deep_weights, bands=[3, 1]).predict(moved, 0), expected
+        vars(Detector.load(deep_weights, bands=[3, 1]).predict(moved, 0)), vars(expected)
     )
     with pytest.raises(InputError, match="from 1 to 3"):
         Detector.load(deep_weights, bands=[4, 1]).predict(moved)

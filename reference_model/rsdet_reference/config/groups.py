@@ -8,7 +8,7 @@ from rsdet_reference.errors import InputError, require_at_least
 
 MOST_SIZE, MOST_TILE = 4096, 13_000
 
-Format = Literal["nwpu", "rsod", "voc", "dior", "coco", "yolo", "dota", "visdrone"]
+Format = Literal["nwpu", "rsod", "voc", "dior", "coco", "yolo", "dota", "visdrone", "cvat"]
 LabelSize = Literal["stated", "real"]
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 

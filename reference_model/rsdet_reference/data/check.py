@@ -3,12 +3,13 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from PIL import Image, ImageDraw
 
-from rsdet_reference.boxes import AREA_LIMITS, box_sizes, rescale_boxes
+from rsdet_reference.boxes import AREA_LIMITS
 from rsdet_reference.config import Format
 from rsdet_reference.console import progress_bar
 from rsdet_reference.data.assembling import UNOPENED
@@ -86,16 +87,16 @@ def _decode_all(samples: Sequence[Sample]) -> tuple[Counter[str], dict[Sample, s
 
 
 def _counts(data: Dataset) -> dict[str, Any]:
-    boxes = torch.cat([sample.objects.boxes for sample in data.samples])
     labels = torch.cat([sample.objects.labels for sample in data.samples]).tolist()
     splits = [sample.split for sample in data.samples for _ in range(len(sample.objects.labels))]
-    areas = box_sizes(boxes).prod(dim=1)
+    areas = torch.cat([sample.objects.areas() for sample in data.samples])
     sizes = torch.bucketize(areas, torch.tensor(AREA_LIMITS), right=True).tolist()
     by_split, by_size = (Counter(zip(labels, by, strict=True)) for by in (splits, sizes))
     totals = Counter(labels)
     return {
         "images": len(data.samples),
         "objects": len(labels),
+        "rotated": sum(map(_rotated, data.samples)),
         "ignored": sum(int(sample.ignore.sum()) for sample in data.samples),
         "splits": {split: len(data.split(split)) for split in SPLITS},
         "classes": [
@@ -107,6 +108,13 @@ def _counts(data: Dataset) -> dict[str, Any]:
     }
 
 
+def _rotated(sample: Sample) -> int:
+    if sample.corners is None:
+        return 0
+    turned = (sample.corners != sample.labelled.outlines()).flatten(1).any(dim=1)
+    return int(turned[~sample.ignore].sum())
+
+
 def _contact_sheet(data: Dataset, samples: Sequence[Sample]) -> Image.Image:
     count, lettering = len(samples), lettering_of(*data.class_names)
     rows, columns = max(1, -(-count // _COLUMNS)), max(1, min(count, _COLUMNS))
@@ -115,10 +123,10 @@ def _contact_sheet(data: Dataset, samples: Sequence[Sample]) -> Image.Image:
         row, column = divmod(index, _COLUMNS)
         picture = preview(sample.path, 2 * _SIDE)
         picture.thumbnail((_SIDE - 4, _SIDE - 4))
-        boxes = rescale_boxes(sample.boxes, sample.shape, picture.size[::-1])
-        labels = sample.labels.masked_fill(sample.ignore, -1).tolist()
-        texts = [lettering.names[label] if label >= 0 else "ignored" for label in labels]
-        draw_boxes(picture, boxes.tolist(), labels, texts, lettering)
+        shown = (sample if sample.corners is None else sample.as_oriented()).labelled
+        shown = replace(shown, labels=sample.labels.masked_fill(sample.ignore, -1))
+        texts = [lettering.names[c] if c >= 0 else "ignored" for c in shown.labels.tolist()]
+        draw_boxes(picture, shown.rescaled(sample.shape, picture.size[::-1]), texts, lettering)
         left, top = column * _SIDE, row * (_SIDE + _CAPTION)
         sheet.paste(picture, (left, top + _CAPTION))
         caption = f"{sample.split}: {sample.path.name[:50]}"

@@ -41,6 +41,8 @@ class Sample:
 
     def as_oriented(self) -> "Sample":
         """The same image for an oriented model: all objects have corners, and boxes are hulls."""
+        if self.oriented:
+            return self
         own = Objects(self.boxes, self.labels, self.corners).outlines()
         return replace(self, boxes=Objects.of(own, self.labels).boxes, corners=own, oriented=True)
 

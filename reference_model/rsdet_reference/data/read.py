@@ -12,14 +12,21 @@ from rsdet_reference.config import Format, LabelSize
 from rsdet_reference.config.changes import as_pairs
 from rsdet_reference.data.assembling import assemble
 from rsdet_reference.data.dataset import Dataset
-from rsdet_reference.data.formats import coco, dota, nwpu, visdrone, voc, yolo
+from rsdet_reference.data.formats import coco, cvat, dota, nwpu, visdrone, voc, yolo
 from rsdet_reference.data.given_split import follow_given_split
 from rsdet_reference.data.splits import complete_split
 from rsdet_reference.data.tree import Tree
 from rsdet_reference.errors import InputError
 
 # Each has `find(tree)`, which gives the label files that look like its own, and `read`.
-_READERS = {"voc": voc, "coco": coco, "yolo": yolo, "dota": dota, "visdrone": visdrone}
+_READERS = {
+    "voc": voc,
+    "coco": coco,
+    "yolo": yolo,
+    "dota": dota,
+    "visdrone": visdrone,
+    "cvat": cvat,
+}
 _SAME_AS = {"rsod": "voc", "dior": "voc"}
 _BY_SUFFIX = {".json": "coco", ".yaml": "yolo", ".yml": "yolo"}
 
@@ -105,6 +112,6 @@ def _recognise(path: Path, tree: Tree) -> str:
             return name
     raise InputError(
         f"{path} holds no labels that look like NWPU VHR-10, Pascal VOC, COCO, DOTA, VisDrone, "
-        "or YOLO with a data.yaml or classes.txt; give the folder above the images and labels, "
-        "or --format"
+        "CVAT, or YOLO with a data.yaml or classes.txt; give the folder above the images and "
+        "labels, or --format"
     )

@@ -11,9 +11,9 @@ import torch
 from faster_coco_eval import COCO, COCOeval_faster
 from torch import Tensor
 
-from rsdet_reference.boxes import AREA_LIMITS, Detections, Objects
+from rsdet_reference.boxes import AREA_LIMITS, Detections, Objects, Shapes
 from rsdet_reference.data import Sample
-from rsdet_reference.evaluation.matching import IOU, overlaps_by_class
+from rsdet_reference.evaluation.matching import IOU, as_found, overlaps_by_class
 
 COCO_CAP = 100
 _CROWD, _DIFFICULT = 1, 2
@@ -28,6 +28,27 @@ class CocoMetrics:
     per_class: list[dict[str, float | None]]  # AP and AP50, by label
     curves: np.ndarray  # [label, recall in percent]: precision at IoU 0.5, or -1
     max_detections: int  # for each image and class
+
+
+class _Evaluator(COCOeval_faster):
+    """COCO's matching and averaging, on the overlap of polygons where objects have corners."""
+
+    images: list[tuple[Detections, tuple[Objects, Tensor]]]
+
+    def computeIoU(self, image_id: int, category: int) -> Any:
+        found, (objects, kinds) = self.images[image_id - 1]
+        if objects.corners is None:
+            return super().computeIoU(image_id, category)
+        found = found.select(found.labels == category - 1)
+        found = found.select(found.scores.argsort(descending=True, stable=True))
+        found = found.select(slice(self.params.maxDets[-1]))
+        own = objects.labels == category - 1
+        if not (len(found.labels) and own.any()):
+            return []
+        objects = objects.select(own)
+        common, areas = found.intersections(objects), found.areas()[:, None]
+        unions = torch.where(kinds[own] == _CROWD, areas, areas + objects.areas() - common)
+        return (common / unions).nan_to_num().double().numpy()
 
 
 def coco_metrics(
@@ -55,14 +76,15 @@ def precision_table(
 
     `units` gives, for each image, the pixels in one unit of area.
     """
-    truth = [_truth(s, d, num_classes) for s, d in zip(samples, found, strict=True)]
-    guesses = [(d.boxes, d.labels, d.scores) for d in found]
-    evaluator = COCOeval_faster(
+    pairs = zip(as_found(samples, found), found, strict=True)
+    truth = [_truth(sample, own, num_classes) for sample, own in pairs]
+    evaluator = _Evaluator(
         _as_coco(truth, "iscrowd", num_classes, units),
-        _as_coco(guesses, "score", num_classes, units),
+        _as_coco([(own, own.scores) for own in found], "score", num_classes, units),
         "bbox",
         print_function=lambda *_: None,
     )
+    evaluator.images = list(zip(found, truth, strict=True))
     evaluator.params.maxDets = [_cap(samples)]
     evaluator.params.areaRng = [list(limits) for limits in areas]
     evaluator.params.areaRngLbl = [str(limits) for limits in areas]
@@ -81,28 +103,30 @@ def _cap(samples: Sequence[Sample]) -> int:
     return max(COCO_CAP, *(len(sample.objects.labels) for sample in samples))
 
 
-def _truth(sample: Sample, found: Detections, num_classes: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Boxes, labels and their kinds.
+def _truth(sample: Sample, found: Detections, num_classes: int) -> tuple[Objects, Tensor]:
+    """The objects, and their kinds.
 
     By VOC's rule a difficult object excuses every detection that matches it. COCO's evaluator lets
     it excuse one, so it gets a copy for each.
     """
     difficult = sample.difficult_objects
     copies = (overlaps_by_class(found, difficult) >= IOU - 1e-3).sum(dim=0)
-    repeated = Objects(*(part.repeat_interleave(copies, dim=0) for part in difficult))
+    repeated = difficult.select(torch.repeat_interleave(copies))
     kinds = {0: sample.objects, _CROWD: sample.crowds(num_classes), _DIFFICULT: repeated}
-    boxes, labels = (torch.cat(parts) for parts in zip(*kinds.values(), strict=True))
-    return boxes, labels, torch.cat([torch.full_like(own.labels, k) for k, own in kinds.items()])
+    marks = torch.cat([torch.full_like(own.labels, kind) for kind, own in kinds.items()])
+    return Objects.join(kinds.values()), marks
 
 
 def _as_coco(
-    images: list[tuple[Tensor, Tensor, Tensor]], key: str, num_classes: int, units: Sequence[int]
+    images: Sequence[tuple[Shapes, Tensor]], key: str, num_classes: int, units: Sequence[int]
 ) -> COCO:
     annotations: list[dict[str, Any]] = []
-    for image_id, (parts, unit) in enumerate(zip(images, units, strict=True), start=1):
-        for (x1, y1, x2, y2), label, value in zip(*(p.tolist() for p in parts), strict=True):
+    for image_id, ((own, values), unit) in enumerate(zip(images, units, strict=True), start=1):
+        own = own.double()
+        parts = own.boxes, own.areas(), own.labels, values
+        for (x1, y1, x2, y2), area, label, value in zip(*(p.tolist() for p in parts), strict=True):
             ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": label + 1}
-            shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1) / unit}
+            shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": area / unit}
             if (key, value) == ("iscrowd", _DIFFICULT):  # in no range of area, and so ignored
                 shape["area"], value = -1, 0
             annotations.append({**ids, **shape, "iscrowd": 0, key: value})

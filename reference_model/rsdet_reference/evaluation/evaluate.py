@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -19,8 +19,11 @@ from rsdet_reference.evaluation.held_out import scored_images
 from rsdet_reference.evaluation.matching import IOU, Tally, tally
 from rsdet_reference.evaluation.plots import save_plots
 from rsdet_reference.evaluation.size_metrics import metrics_by_share, share_of
+from rsdet_reference.evaluation.voc_metrics import voc_metrics
+from rsdet_reference.files import replacing
 from rsdet_reference.imagery import open_scene
 from rsdet_reference.inference import Detector
+from rsdet_reference.inference.dota_results import task_1_files
 from rsdet_reference.text import folded
 
 _TIMED_IMAGES, _MOST_TIMED_SECONDS = 20, 20
@@ -36,6 +39,8 @@ class Evaluation:
     tally: Tally
     by_size: dict[str, dict[str, float | None]]
     images_per_second: float
+    voc: dict[str, float | None]
+    found: list[Detections] = field(repr=False)  # for each image, also below the threshold
 
     def report(self) -> dict[str, Any]:
         """The figures as `rsdet eval --json` prints them."""
@@ -43,6 +48,8 @@ class Evaluation:
         classes = zip(self.dataset.class_names, self.dataset.class_ids, strict=True)
         return {
             **self.coco.summary,
+            **self.voc,
+            "oriented": any(own.corners is not None for own in self.found),
             "split": self.name,
             "images": len(self.dataset.split(self.split)),
             "missing_images": self.dataset.missing.get(self.split, 0),
@@ -67,6 +74,21 @@ class Evaluation:
         """Write precision_recall.png and confusion_matrix.png."""
         names, confusion = self.dataset.class_names, self.tally.confusion.numpy()
         save_plots(Path(folder), names, self.coco.curves, confusion, self.threshold)
+
+    def save_dota(self, folder: str | os.PathLike[str]) -> None:
+        """Write DOTA's Task 1 files, one for each class, with all the detections."""
+        names, samples = self.dataset.class_names, self.dataset.split(self.split)
+        rows = (
+            (sample.path, names[label], score, corners)
+            for sample, own in zip(samples, self.found, strict=True)
+            for label, score, corners in zip(
+                own.labels.tolist(), own.scores.tolist(), own.outlines().tolist(), strict=True
+            )
+        )
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for name, content in task_1_files(rows, names).items():
+            with replacing(Path(folder, name)) as partial:
+                partial.write_bytes(content)
 
 
 def evaluate(
@@ -97,7 +119,22 @@ def evaluate(
     by_size = metrics_by_share(samples, found, counts.found, classes)
     speed = _images_per_second(detector, samples[:_TIMED_IMAGES], threshold)
     coco = coco_metrics(samples, found, classes)
-    return Evaluation(data, scored, split or scored, coco, threshold, counts, by_size, speed)
+    voc, name = voc_metrics(samples, found, classes), split or scored
+    return Evaluation(data, scored, name, coco, threshold, counts, by_size, speed, voc, found)
+
+
+def score_detections(
+    samples: Sequence[Sample], found: Sequence[Detections], num_classes: int
+) -> dict[str, float | None]:
+    """The average precisions of any detector, by the same rules as in `evaluate`.
+
+    Args:
+        samples: The images, such as `read_dataset(path).split("test")`.
+        found: For each of them its detections, with the dataset's labels. If they have corners,
+            they are scored by the overlap of polygons.
+    """
+    coco = coco_metrics(samples, found, num_classes)
+    return coco.summary | voc_metrics(samples, found, num_classes)
 
 
 def average_precisions(
@@ -113,9 +150,9 @@ def find_candidates(detector: Detector, data: Dataset, samples: list[Sample]) ->
     to_dataset, found = _label_map(detector, data, samples), []
     with progress_bar() as bar:
         for sample in bar.track(samples, description="Scoring"):
-            boxes, scores, labels = detector.candidates(sample.path)
-            labels = to_dataset[labels]
-            found.append(Detections(boxes, scores, labels).select(labels >= 0))
+            own = detector.candidates(sample.path)
+            labels = to_dataset[own.labels]
+            found.append(replace(own, labels=labels).select(labels >= 0))
     return found
 
 

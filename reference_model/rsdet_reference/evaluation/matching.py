@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou
 
-from rsdet_reference.boxes import Detections, Objects, box_sizes
+from rsdet_reference.boxes import Detections, Objects
 from rsdet_reference.data import Sample
 
 IOU = 0.5
@@ -20,11 +19,18 @@ class Tally:
     confusion: Tensor  # [true class, detected class]; the last of each stands for none
 
 
+def as_found(samples: Sequence[Sample], found: Sequence[Detections]) -> Sequence[Sample]:
+    """Rotated detections are scored against rotated objects, and upright ones against hulls."""
+    if any(own.corners is not None for own in found):
+        return [sample.as_oriented() for sample in samples]
+    return samples
+
+
 def tally(samples: Sequence[Sample], found: Sequence[Detections], num_classes: int) -> Tally:
     """Match detections to objects, best score first, each object at most once."""
     hits, false_alarms = [], 0
     confusion = torch.zeros(num_classes + 1, num_classes + 1, dtype=torch.int64)
-    for sample, detections in zip(samples, found, strict=True):
+    for sample, detections in zip(as_found(samples, found), found, strict=True):
         labels = sample.objects.labels
         detections, matches, counts = _matched(sample, detections, num_classes)
         hit = torch.isin(torch.arange(len(labels)), matches)
@@ -33,7 +39,7 @@ def tally(samples: Sequence[Sample], found: Sequence[Detections], num_classes: i
         false_alarms += int(spare.sum())
 
         # What is left over on both sides may pair up as a mistaken class.
-        overlaps = box_iou(detections.boxes, sample.objects.boxes)
+        overlaps = detections.overlaps(sample.objects)
         matches = matches.maximum(_greedy(overlaps * spare[:, None] * ~hit))
         true = torch.cat([labels, labels.new_tensor([num_classes])])[matches]
         missed = labels[~torch.isin(torch.arange(len(labels)), matches)]
@@ -48,7 +54,7 @@ def hits_and_alarms(
 ) -> tuple[Tensor, Tensor]:
     """The scores of all the detections that count, best first, and whether each is a hit."""
     scores, hits = [], []
-    for sample, detections in zip(samples, found, strict=True):
+    for sample, detections in zip(as_found(samples, found), found, strict=True):
         detections, matches, counts = _matched(sample, detections, num_classes)
         scores.append(detections.scores[counts])
         hits.append(matches[counts] >= 0)
@@ -57,7 +63,7 @@ def hits_and_alarms(
 
 
 def overlaps_by_class(detections: Detections, objects: Objects) -> Tensor:
-    return box_iou(detections.boxes, objects.boxes) * (detections.labels[:, None] == objects.labels)
+    return detections.overlaps(objects) * (detections.labels[:, None] == objects.labels)
 
 
 def _matched(
@@ -67,7 +73,7 @@ def _matched(
     found = found.select(found.scores.argsort(descending=True, stable=True))
     matches = _greedy(overlaps_by_class(found, sample.objects))
     on_difficult = (overlaps_by_class(found, sample.difficult_objects) >= IOU).any(dim=1)
-    excused = on_difficult | _on_a_crowd(found, sample.crowds(num_classes))
+    excused = on_difficult | on_a_crowd(found, sample.crowds(num_classes))
     return found, matches, (matches >= 0) | ~excused
 
 
@@ -82,9 +88,7 @@ def _greedy(overlaps: Tensor) -> Tensor:
     return matches
 
 
-def _on_a_crowd(detections: Detections, ignored: Objects) -> Tensor:
+def on_a_crowd(detections: Detections, ignored: Objects) -> Tensor:
     """COCO's rule: at least half of the detection lies on a crowd of its class."""
-    boxes, regions = detections.boxes[:, None], ignored.boxes
-    sides = boxes[..., 2:].minimum(regions[:, 2:]) - boxes[..., :2].maximum(regions[:, :2])
-    inside = sides.clamp(min=0).prod(dim=-1) / box_sizes(boxes).prod(dim=-1) >= IOU
+    inside = detections.intersections(ignored) / detections.areas()[:, None] >= IOU
     return (inside & (detections.labels[:, None] == ignored.labels)).any(dim=1)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from rsdet_reference.boxes import Detections, box_sizes
+from rsdet_reference.boxes import Detections
 from rsdet_reference.data import Sample
 from rsdet_reference.evaluation.coco_metrics import average, precision_table
+from rsdet_reference.evaluation.matching import as_found
 
 # Both ends belong to a range. Small is under 0.12%, and large above 0.5%.
 SHARES = {
@@ -29,8 +30,8 @@ def metrics_by_share(
     precision = precision_table(samples, found, num_classes, list(SHARES.values()), pixels)
     shares = torch.cat(
         [
-            box_sizes(sample.objects.boxes.double()).prod(dim=1) / area
-            for sample, area in zip(samples, pixels, strict=True)
+            sample.objects.double().areas() / area
+            for sample, area in zip(as_found(samples, found), pixels, strict=True)
         ]
     )
     metrics: dict[str, dict[str, float | None]] = {}

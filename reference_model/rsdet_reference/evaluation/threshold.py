@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from rsdet_reference.boxes import Detections, box_sizes, clip_boxes
+from rsdet_reference.boxes import Detections
 from rsdet_reference.data import Sample
 from rsdet_reference.data.tiling import tile_of
 from rsdet_reference.errors import InputError
-from rsdet_reference.evaluation.matching import hits_and_alarms
+from rsdet_reference.evaluation.matching import as_found, hits_and_alarms
 from rsdet_reference.imagery import Shape, Window, open_scene
 from rsdet_reference.imagery.scene import Part
 from rsdet_reference.inference import Detector
@@ -46,7 +46,7 @@ def threshold_on(detector: Detector, samples: Sequence[Sample], most_inputs: int
                 found.append(detector.predict(Part(scene, window), _LOWEST_SCORE))
             except InputError:  # such as one too dark to tell its unit; it must not end a run
                 continue
-        parts.append(_cropped(sample, window))
+        parts.append(_cropped(as_found([sample], found)[0], window))
         if (inputs := inputs + max(1, math.prod(window[2:]) / math.prod(tile))) >= most_inputs:
             break
     return best_threshold(parts, found, len(detector.class_names)) if parts else None
@@ -62,7 +62,7 @@ def _window_on_objects(sample: Sample, tile: Shape) -> Window:
 
 def _cropped(sample: Sample, window: Window) -> Sample:
     """An object that the window cuts may be found or missed."""
-    whole = sample.boxes - torch.tensor(window[:2]).repeat(2)
-    boxes = clip_boxes(whole, window.width, window.height)
-    cut = (box_sizes(boxes) < box_sizes(whole) - 0.5).any(dim=1)
-    return replace(sample, boxes=boxes, ignore=sample.ignore | cut)
+    whole = sample.labelled.shifted(-window.left, -window.top)
+    parts = whole.clipped(window.width, window.height)
+    cut = (parts.sizes() < whole.sizes() - 0.5).any(dim=1)
+    return replace(sample, boxes=parts.boxes, corners=parts.corners, ignore=sample.ignore | cut)

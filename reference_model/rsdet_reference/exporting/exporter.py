@@ -126,10 +126,7 @@ def _check_outputs(model: Proposer, exported: Proposer, images: list[Tensor]) ->
     errors: list[float] = []
     for image in images:
         for batch in (image[None], torch.stack([image.flip(1), image, image.flip(2)])):
-            expected, actual = (
-                torch.cat([boxes / max(image.shape[1:]), scores], dim=2)
-                for boxes, scores in (model.propose(batch), exported.propose(batch))
-            )
+            expected, actual = (_proposals(own, batch) for own in (model, exported))
             errors += [
                 max(_difference(a, b), _difference(b, a))
                 for a, b in zip(expected, actual, strict=True)
@@ -144,9 +141,16 @@ def _check_outputs(model: Proposer, exported: Proposer, images: list[Tensor]) ->
     return {"difference": error}
 
 
+def _proposals(model: Proposer, batch: Tensor) -> Tensor:
+    """Rows of the best score, the box in shares of the input's side, and all the scores."""
+    boxes, scores = model.propose(batch)
+    best = scores.amax(dim=2, keepdim=True)
+    return torch.cat([best, boxes.flatten(2) / max(batch.shape[2:]), scores], dim=2)
+
+
 def _difference(expected: Tensor, actual: Tensor) -> float:
     """From the likeliest proposals to their nearest in the other set: ties come in any order."""
-    best = expected[expected[:, 4:].amax(dim=1).argsort(descending=True)[:_COMPARED_ROWS]]
+    best = expected[expected[:, 0].argsort(descending=True)[:_COMPARED_ROWS]]
     distances = torch.cdist(best, actual, p=torch.inf).amin(dim=1).nan_to_num(torch.inf)
     nearly_all = distances.quantile(0.95, interpolation="higher")
     return max(distances[:_EXACT_ROWS].max().item(), nearly_all.item())

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, PngImagePlugin
 
-from rsdet_reference.boxes import Detections, rescale_boxes
+from rsdet_reference.boxes import Detections, Shapes
 from rsdet_reference.files import PICTURE_MARK, replacing
 from rsdet_reference.imagery.lettering import Lettering, lettering_of
 from rsdet_reference.imagery.nodata import missing, saturated
@@ -22,11 +22,11 @@ def draw_detections(image: ImageLike, found: Detections, class_names: Sequence[s
     """A picture of the image, with each box in its class's colour under its name and score."""
     with open_scene(image) as scene:
         picture = preview(scene, _LONGEST_SIDE)
-        boxes = rescale_boxes(found.boxes, scene.shape, picture.size[::-1])
+        found = found.rescaled(scene.shape, picture.size[::-1])
     labels, scores = found.labels.tolist(), found.scores.tolist()
     lettering = lettering_of(*class_names)
     texts = [f"{lettering.names[c]} {score:.2f}" for c, score in zip(labels, scores, strict=True)]
-    draw_boxes(picture, boxes.tolist(), labels, texts, lettering)
+    draw_boxes(picture, found, texts, lettering)
     return picture
 
 
@@ -50,28 +50,30 @@ def preview(image: ImageLike, side: int) -> Image.Image:
 
 
 def draw_boxes(
-    picture: Image.Image,
-    boxes: Sequence[Sequence[float]],
-    labels: Sequence[int],
-    texts: Sequence[str],
-    lettering: Lettering,
+    picture: Image.Image, shapes: Shapes, texts: Sequence[str], lettering: Lettering
 ) -> None:
     """The first box goes on top, and its text hides later ones. The label -1 is grey.
 
     In a crowd only each class's first box gets its text.
     """
     draw, font = ImageDraw.Draw(picture), lettering.font(max(10, max(picture.size) // 95))
+    labels, boxes, outlines = (p.tolist() for p in (shapes.labels, shapes.boxes, shapes.outlines()))
     colours, crowded = _COLOURS.split(), len(boxes) > _MOST_TEXTS
     firsts = {label: row for row, label in reversed(list(enumerate(labels)))}
     inks = [colours[label % len(colours)] if label >= 0 else "#a0a0a0" for label in labels]
     line = 1 if crowded else max(2, max(picture.size) // 600)
     for row in reversed(range(len(boxes))):
-        draw.rectangle(boxes[row], outline=inks[row], width=line)
+        if shapes.corners is None:
+            draw.rectangle(boxes[row], outline=inks[row], width=line)
+        else:  # round to the second corner again, so that the first has a joint too
+            ring = [tuple(corner) for corner in outlines[row] + outlines[row][:2]]
+            draw.line(ring, inks[row], line, joint="curve")
 
     taken: list[tuple[float, ...]] = []
     for row in sorted(firsts.values()) if crowded else range(len(boxes)):
         _, _, width, height = draw.textbbox((0, 0), texts[row], font)
-        x, y = max(0, min(boxes[row][0], picture.width - width)), max(0, boxes[row][1] - height - 2)
+        x, y = min(outlines[row], key=lambda corner: corner[::-1])  # the highest
+        x, y = max(0, min(x, picture.width - width)), max(0, y - height - 2)
         if not any(x1 - width < x < x2 and y1 - height < y < y2 for x1, y1, x2, y2 in taken):
             taken.append((x, y, x + width, y + height))
             draw.text((x, y), texts[row], inks[row], font, stroke_width=1, stroke_fill="black")

@@ -8,10 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms
 
 from rsdet_blocks import fuse
-from rsdet_reference.boxes import Detections, box_sizes, clip_boxes, rescale_boxes
+from rsdet_reference.boxes import Detections
 from rsdet_reference.config import DetectorOptions
 from rsdet_reference.devices import pick_device
 from rsdet_reference.errors import InputError
@@ -81,6 +80,11 @@ class Detector:
         return self.card.class_names
 
     @property
+    def oriented(self) -> bool:
+        """Whether its detections have corners."""
+        return bool(self.card.config.get("oriented"))
+
+    @property
     def threshold(self) -> float:
         """The score that training chose, or else 0.3 for a DETR and 0.25 for a YOLO."""
         return self.card.threshold or self.model.default_threshold
@@ -94,6 +98,7 @@ class Detector:
 
         By default the threshold is the model's own. An image of another size or resolution than
         those of training is tiled or padded, so that its objects have the size that they had there.
+        An oriented model gives rectangles as `.corners`, and their upright hulls as `.boxes`.
         """
         return self.run(image, self.lowest_score(threshold), {})
 
@@ -125,7 +130,8 @@ class Detector:
             batch = 8 if self.device.type == "cuda" else 1  # a CPU gains nothing from a batch
             grid = tile_grid(*scene.shape, tile, overlap)
             found = scan_grid(grid, read, detect, batch, by_tile)
-            return merge_tiles(grid, by_nearest_tile(grid, found))
+            merged = merge_tiles(grid, by_nearest_tile(grid, found))
+            return merged.oriented() if self.oriented else merged  # also if no tile has data
 
     def _detect(
         self, tiles: Sequence[Tile], view: Shape, shape: Shape, threshold: float | None
@@ -155,20 +161,15 @@ class Detector:
         self, images: Sequence[Tensor], view: Shape, shape: Shape, threshold: float | None
     ) -> list[Detections]:
         batch = torch.stack([resize(pad(image, *view), *shape) for image in images])
-        return [
-            Detections(rescale_boxes(boxes.cpu(), shape, view), scores.cpu(), labels.cpu())
-            for boxes, scores, labels in self.model.detect(
-                as_floats(batch.to(self.device)), threshold
-            )
-        ]
+        on_device = self.model.detect(as_floats(batch.to(self.device)), threshold)
+        found = (own.to("cpu") for own in on_device)
+        return [own.rescaled(shape, view).straightened(before=own) for own in found]
 
     def _within(self, found: Detections, tile: Tile, window: Window) -> Detections:
         """The boxes on a window's data, in its own pixels."""
-        boxes = found.boxes - found.boxes.new_tensor(window[:2]).repeat(2)
-        found = found._replace(boxes=clip_boxes(boxes, window.width, window.height))
-        found = found.select((box_sizes(found.boxes) > 0).all(dim=1))
-        found = on_data(found, cut(tile[1], window))
-        return found.select(batched_nms(*found, nms)) if (nms := self.options.nms) else found
+        found = found.shifted(-window.left, -window.top).clipped(window.width, window.height)
+        found = on_data(found.select((found.sizes() > 0).all(dim=1)), cut(tile[1], window))
+        return found.without_doubles(nms) if (nms := self.options.nms) else found
 
 
 def check_threshold(threshold: float) -> float:

@@ -3,6 +3,7 @@
 Two tiles show the same object if their boxes agree *within the area that both tiles see*. That
 holds for a whole object and its fragment, and for two fragments, but not for a small object on a
 large one. Boxes from one tile are never joined, so crowds stay as the detector gave them.
+Rotated boxes are compared as polygons, since the hulls of ships side by side cover each other.
 """
 
 from bisect import bisect_left
@@ -10,8 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 import torch
 
+from rsdet_reference import polygons
 from rsdet_reference.boxes import Detections
 from rsdet_reference.imagery import Window
 from rsdet_reference.imagery.tiles import Grid
@@ -32,13 +35,17 @@ class _Boxes(NamedTuple):
     labels: np.ndarray
     cut: np.ndarray  # whether a side lies on a seam
     tile: np.ndarray
+    corners: np.ndarray | None
+    sight: np.ndarray  # the tile as a box, which goes on where the scene ends
 
 
 def merge_tiles(grid: Sequence[Sequence[Window]], found: Mapping[Window, Detections]) -> Detections:
     """`found` holds each tile's detections in its own pixels. A tile may be missing from it."""
+    oriented = any(tile.corners is not None for tile in found.values())
     found = {window: tile for window, tile in found.items() if len(tile.scores)}
     if not found:
-        return Detections(torch.zeros(0, 4), torch.zeros(0), torch.zeros(0, dtype=torch.int64))
+        nothing = Detections(torch.zeros(0, 4), torch.zeros(0), torch.zeros(0, dtype=torch.int64))
+        return nothing.oriented() if oriented else nothing
     all_boxes = _in_scene(found, _corners(grid[-1][-1])[2:])
     counts = [len(tile.scores) for tile in found.values()]
     rows = dict(zip(found, np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1]), strict=True))
@@ -76,14 +83,17 @@ def by_nearest_tile(grid: Grid, found: Mapping[Window, Detections]) -> dict[Wind
 
 
 def _in_scene(found: Mapping[Window, Detections], scene_end: Sequence[int]) -> _Boxes:
-    boxes, scores, labels = (torch.cat(parts) for parts in zip(*found.values(), strict=True))
+    joined = Detections.join(found.values())
     tile = np.repeat(np.arange(len(found)), [len(part.scores) for part in found.values()])
     edges = np.array([_corners(window) for window in found])[tile]
-    placed = boxes.double().numpy() + edges[:, [0, 1, 0, 1]]
+    placed = joined.boxes.double().numpy() + edges[:, [0, 1, 0, 1]]
     margin = max(2, _SEAM_SHARE * max(next(iter(found))[2:]))
     on_edge = (placed - edges) * [1, 1, -1, -1] <= margin
-    cut = (on_edge & (edges != [0, 0, *scene_end])).any(axis=1)
-    return _Boxes(placed, scores.float().numpy(), labels.long().numpy(), cut, tile)
+    seams = edges != [0, 0, *scene_end]
+    corners = None if joined.corners is None else joined.corners.numpy() + edges[:, None, :2]
+    sight = np.where(seams, edges, edges + np.array([-1, -1, 1, 1]) * max(scene_end))
+    scores, labels = joined.scores.float().numpy(), joined.labels.long().numpy()
+    return _Boxes(placed, scores, labels, (on_edge & seams).any(axis=1), tile, corners, sight)
 
 
 def _neighbours(grid: Sequence[Sequence[Window]]) -> Iterator[tuple[Window, Window, np.ndarray]]:
@@ -106,6 +116,13 @@ def _links(found: _Boxes, a: np.ndarray, b: np.ndarray, shared: np.ndarray) -> n
     sides = np.minimum(seen_a[:, None, 2:], seen_b[:, 2:]) - low
     i, j = ((sides > 0).all(axis=2) & (found.labels[a, None] == found.labels[b])).nonzero()
     common, area_a, area_b = sides[i, j].prod(axis=1), _areas(seen_a)[i], _areas(seen_b)[j]
+    if found.corners is not None and len(i):
+        parts_a, parts_b = (_polygons_within(found.corners, own, shared) for own in (a[i], b[j]))
+        common = shapely.area(shapely.intersection(parts_a, parts_b))
+        i, j, common, parts_a, parts_b = (
+            own[common > 0] for own in (i, j, common, parts_a, parts_b)
+        )
+        area_a, area_b = shapely.area(parts_a), shapely.area(parts_b)
     a, b, iou = a[i], b[j], common / (area_a + area_b - common)
 
     # Exact agreement first, on the largest area: in a small corner any two boxes can agree.
@@ -129,6 +146,16 @@ def _within(boxes: np.ndarray, rows: np.ndarray, area: np.ndarray) -> tuple[np.n
     return rows[inside], parts + [-_SLACK, -_SLACK, _SLACK, _SLACK]  # noqa: RUF005
 
 
+def _polygons_within(corners: np.ndarray, rows: np.ndarray, area: np.ndarray) -> np.ndarray:
+    """As `_within`, for rotated boxes. One that only its hull brings there has an empty part."""
+    rows, repeats = np.unique(rows, return_inverse=True)
+    own = polygons.as_polygons(torch.from_numpy(corners[rows]))
+    if (area[:2] == area[2:]).any():
+        own = shapely.buffer(own, _SLACK, join_style="mitre")
+    parts = shapely.intersection(own, shapely.convex_hull(shapely.box(*area)))
+    return shapely.buffer(parts, _SLACK, quad_segs=1)[repeats]
+
+
 def _objects(tile: np.ndarray, links: np.ndarray) -> np.ndarray:
     """An object's number for each box. The strongest links go first, to one box from a tile."""
     tiles, numbers = tile.tolist(), list(range(len(tile)))
@@ -144,19 +171,46 @@ def _objects(tile: np.ndarray, links: np.ndarray) -> np.ndarray:
 
 
 def _one_box_each(found: _Boxes, objects: np.ndarray, exact: np.ndarray) -> Detections:
-    """An object's largest confident box if no seam cut it, and else the hull of its boxes."""
+    """An object's largest confident box if no seam cut it, and else the box around its boxes."""
     _, objects, counts = np.unique(objects, return_inverse=True, return_counts=True)
     starts, order = np.cumsum(counts) - counts, np.argsort(objects, kind="stable")
     scores = np.maximum.reduceat(found.scores[order], starts)
     confident = found.scores >= scores[objects] / 2
-    best = np.lexsort((-_areas(found.boxes), ~confident, objects))[starts]
+    areas = _areas(found.boxes)
+    if found.corners is not None:
+        areas = polygons.areas_of(torch.from_numpy(found.corners)).numpy()
+    ranked = np.lexsort((-areas, ~confident, objects))
+    best = ranked[starts]
     # A stray guess must not stretch the hull, but a faint end that agrees exactly belongs to it.
     counted = (found.scores >= scores[objects] / 10) | exact
-    parts = np.where(counted[:, None], found.boxes, found.boxes[best[objects]])[order]
-    low, high = np.minimum.reduceat(parts[:, :2], starts), np.maximum.reduceat(parts[:, 2:], starts)
-    boxes = np.where(found.cut[best, None], np.hstack([low, high]), found.boxes[best])
-    merged = Detections(*map(torch.from_numpy, (boxes.astype("f4"), scores, found.labels[best])))
+    if found.corners is None:
+        parts = np.where(counted[:, None], found.boxes, found.boxes[best[objects]])[order]
+        ends = np.minimum.reduceat(parts[:, :2], starts), np.maximum.reduceat(parts[:, 2:], starts)
+        shapes = np.where(found.cut[best, None], np.hstack(ends), found.boxes[best])
+    else:
+        shapes = found.corners[best]
+        for own in np.flatnonzero(found.cut[best] & (counts > 1)):
+            rows = ranked[starts[own] : starts[own] + counts[own]]
+            if len(rows := rows[counted[rows]]) > 1:
+                shapes[own] = _around(found.corners[rows], found.sight[rows])
+    merged = Detections.of(
+        *map(torch.from_numpy, (shapes.astype("f4"), scores, found.labels[best]))
+    )
     return merged.select(merged.scores.argsort(descending=True, stable=True))
+
+
+def _around(fragments: np.ndarray, sights: np.ndarray) -> np.ndarray:
+    """The smallest rectangle around an object's fragments, which come best first.
+
+    Each counts only on ground that its tile sees and no better one's does. The box around a ship's
+    tip may lie at any angle, and would widen the ship.
+    """
+    tiles, parts = shapely.box(*sights.T), polygons.as_polygons(torch.from_numpy(fragments))
+    new = [tile - shapely.union_all(tiles[:row]) for row, tile in enumerate(tiles)]
+    if len(points := shapely.get_coordinates(shapely.intersection(parts, new))) < 3:
+        return fragments[0]
+    (around,) = polygons.rectangles_around([points.ravel()]).numpy()
+    return around if np.isfinite(around).all() else fragments[0]
 
 
 def _corners(window: Window) -> tuple[int, int, int, int]:

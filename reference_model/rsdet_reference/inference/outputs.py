@@ -1,8 +1,10 @@
-"""Detections as files for other programs: CSV, COCO results and GeoJSON."""
+"""Detections as files for other programs: JSON, CSV, COCO and DOTA results, and GeoJSON."""
 
 import csv
 import io
+import zipfile
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,27 +16,50 @@ from shapely.geometry.polygon import orient
 
 from rsdet_reference.boxes import Detections
 from rsdet_reference.files import replacing, write_json
+from rsdet_reference.imagery.measures import measures
 from rsdet_reference.imagery.place import Place, unwrapped
+from rsdet_reference.inference.dota_results import task_1_files
+from rsdet_reference.models.weights import ModelCard
 from rsdet_reference.text import as_cell
 
 _COLUMNS = "image class category_id score x1 y1 x2 y2 longitude latitude"
+_MEASURES = ("length_m", "width_m", "axis_degrees")
+_CORNERS = [f"corner{number}_{axis}" for number in range(1, 5) for axis in "xy"]
 
 Record = dict[str, Any]  # an image or a detection, as predictions.json has them
 
 
-def write_csv(path: Path, images: Sequence[Record]) -> None:
+def as_records(found: Detections, card: ModelCard) -> list[Record]:
+    records: list[Record] = [
+        {
+            "box": [round(value, 2) for value in box],
+            "score": round(score, 4),
+            "class": card.class_names[label],
+            "category_id": card.class_ids[label],
+        }
+        for box, score, label in zip(*(part.tolist() for part in found), strict=True)
+    ]
+    if found.corners is not None:
+        for record, corners in zip(records, found.corners.tolist(), strict=True):
+            record["corners"] = [[round(x, 2), round(y, 2)] for x, y in corners]
+    return records
+
+
+def write_csv(path: Path, images: Sequence[Record], oriented: bool) -> None:
     with replacing(path) as partial:
-        partial.write_bytes(as_csv(images))
+        partial.write_bytes(as_csv(images, oriented))
 
 
-def as_csv(images: Sequence[Record], header: bool = True) -> bytes:
+def as_csv(images: Sequence[Record], oriented: bool, header: bool = True) -> bytes:
     writer = csv.writer(text := io.StringIO())
     if header:
-        writer.writerow(_COLUMNS.split())
+        writer.writerow(_COLUMNS.split() + [*_CORNERS, *_MEASURES] * oriented)
     for image in images:
         for found in image["detections"]:
             names = as_cell(image["image"]), as_cell(found["class"])
-            place = *found["box"], *found.get("centre", ("", ""))
+            place = [*found["box"], *found.get("centre", ("", ""))]
+            if oriented:
+                place += [*chain(*found["corners"]), *(found.get(name, "") for name in _MEASURES)]
             writer.writerow([*names, found["category_id"], found["score"], *place])
     return text.getvalue().encode(errors="backslashreplace")
 
@@ -47,20 +72,38 @@ def write_coco_results(path: Path, images: Sequence[Record]) -> None:
             box = [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)]
             ids = {"image_id": image["image_id"], "category_id": found["category_id"]}
             results.append({**ids, "bbox": box, "score": found["score"]})
+            if "corners" in found:
+                results[-1]["segmentation"] = [list(chain(*found["corners"]))]
     write_json(path, results)
 
 
+def write_dota_results(path: Path, images: Sequence[Record], class_names: Sequence[str]) -> None:
+    rows = (
+        (Path(image["image"]), found["class"], found["score"], found["corners"])
+        for image in images
+        for found in image["detections"]
+    )
+    with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in task_1_files(rows, class_names).items():
+            archive.writestr(name, content)
+
+
 def put_on_the_map(path: Path, records: Sequence[Record], found: Detections, place: Place) -> bool:
-    """Write GeoJSON and give each record its centre, unless the CRS has no way to WGS 84."""
-    boxes = np.vstack([[0, 0, place.width, place.height], found.boxes.double().numpy()])
-    corners = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
-    corners[0] = corners[0].mean(axis=0)  # the scene's centre, which answers for one without boxes
+    """Write GeoJSON, and give each record its centre and a rotated box its measures.
+
+    Returns False, and does nothing, if the CRS has no way to WGS 84.
+    """
+    middle = np.full((1, 4, 2), [place.width / 2, place.height / 2])  # for a scene without boxes
+    corners = np.vstack([middle, found.outlines().double().numpy()])
     points = place.in_degrees(np.hstack([corners, corners.mean(axis=1, keepdims=True)]))
     if points is None:
         return False
-    features = []
+    if found.corners is not None:
+        for record, own in zip(records, measures(points[1:, :4]).tolist(), strict=True):
+            record.update(zip(_MEASURES, own, strict=True))
+    features, shown = [], ("class", "category_id", "score", *_MEASURES)
     for record, own in zip(records, points[1:].round(10), strict=True):
-        properties = {name: record[name] for name in ("class", "category_id", "score")}
+        properties = {name: record[name] for name in shown if name in record}
         features.append(
             {"type": "Feature", "geometry": _geometry(own[:4]), "properties": properties}
         )

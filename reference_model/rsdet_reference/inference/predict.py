@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rsdet_reference.boxes import Detections
 from rsdet_reference.console import progress_bar, say
 from rsdet_reference.data.dataset import Problem
 from rsdet_reference.errors import InputError
@@ -28,7 +27,7 @@ from rsdet_reference.text import text_hash
 
 FORMAT_VERSION = 1
 _REPORT, _TABLE, _COCO = "predictions.json", "predictions.csv", "predictions.coco.json"
-_JOURNAL = "predictions.partial.jsonl"
+_DOTA, _JOURNAL = "predictions.dota.zip", "predictions.partial.jsonl"
 
 PathLike = str | os.PathLike[str]
 
@@ -73,7 +72,7 @@ def predict_files(
         images = {s: record | {"image_id": s.id} for s, record in done.items() if record}
         failures: list[str] = []
         journal.start()
-        outputs.write_csv(out / _TABLE, list(images.values()))
+        outputs.write_csv(out / _TABLE, list(images.values()), oriented := detector.oriented)
         try:
             with progress_bar(quiet=len(sources) == 1) as bar:
                 for own in bar.track([s for s in sources if not done[s]], description="Predicting"):
@@ -85,11 +84,12 @@ def predict_files(
                         continue
                     journal.add(images[own])
                     with suppress(PermissionError):  # a spreadsheet may have it open for now
-                        append(out / _TABLE, outputs.as_csv([images[own]], header=False))
+                        append(out / _TABLE, outputs.as_csv([images[own]], oriented, header=False))
         finally:  # also after Ctrl-C
             report = {
                 "format_version": FORMAT_VERSION,
                 "threshold": threshold,
+                "oriented": oriented,
                 "run": run,
                 "complete": len(images) + len(failures) == len(sources),
                 "images": (records := [images[s] for s in sources if s in images]),
@@ -97,7 +97,9 @@ def predict_files(
             }
             write_json(out / _REPORT, report, indent=1)
             outputs.write_coco_results(out / _COCO, records)
-        outputs.write_csv(out / _TABLE, records)
+            if oriented:
+                outputs.write_dota_results(out / _DOTA, records, card.class_names)
+        outputs.write_csv(out / _TABLE, records, oriented)
         journal.path.unlink()
 
     off_the_map = [Path(str(image["image"])) for image in records if not image["geojson"]]
@@ -132,7 +134,7 @@ def _earlier(out: Path, run: str, sources: Sequence[Source]) -> Journal | None:
             report = json.loads((out / _REPORT).read_bytes())
             journal = Journal(path, report["run"])
             journal.images = {image["stamp"]: image for image in report["images"]}
-            table = outputs.as_csv(report["images"])
+            table = outputs.as_csv(report["images"], report.get("oriented", False))
         except (KeyError, TypeError, ValueError):
             journal, table = Journal(path, ""), b""
         if table and (out / _TABLE).exists() and (out / _TABLE).read_bytes() != table:
@@ -150,7 +152,7 @@ def _earlier(out: Path, run: str, sources: Sequence[Source]) -> Journal | None:
 
 
 def _refuse_to_replace(out: Path, sources: Sequence[Source], resumed: bool) -> None:
-    names = [] if resumed else [*map(Path, (_JOURNAL, _REPORT, _TABLE, _COCO))]
+    names = [] if resumed else [*map(Path, (_JOURNAL, _REPORT, _TABLE, _COCO, _DOTA))]
     for picture in (source.picture for source in sources):
         if not (resumed and is_our_picture(out / picture)):  # which comes before its layer
             names += [picture, picture.with_suffix(".geojson")]
@@ -179,7 +181,7 @@ def _predict(
         picture, place = draw_detections(scene, found, detector.class_names), scene.place
     (out / source.picture).parent.mkdir(parents=True, exist_ok=True)
     save_picture(picture, out / source.picture)
-    detections = _records(found, card)
+    detections = outputs.as_records(found, card)
     placed = place is not None and outputs.put_on_the_map(out / layer, detections, found, place)
     return {
         "image": str(source.image),
@@ -192,15 +194,3 @@ def _predict(
         "tile": tile[1] if tile else 0,
         "detections": detections,
     }
-
-
-def _records(found: Detections, card: ModelCard) -> list[Record]:
-    return [
-        {
-            "box": [round(value, 2) for value in box],
-            "score": round(score, 4),
-            "class": card.class_names[label],
-            "category_id": card.class_ids[label],
-        }
-        for box, score, label in zip(*(part.tolist() for part in found), strict=True)
-    ]

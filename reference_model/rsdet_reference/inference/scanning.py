@@ -29,6 +29,7 @@ def scan(
         scene: A path, a PIL image, an (H, W, C) array or a (C, H, W) tensor. A raster file is
             read by windows. Tiles without data are skipped, and boxes on no-data are dropped.
         detect: Maps a list of (C, H, W) tensors, in the scene's own dtype, to their detections.
+            Where these have corners, so has the result.
         tile: The side of a tile, in pixels. Where the scene is smaller, so are the tiles.
         overlap: The pixels that neighbours share; by default a fifth of the tile.
         batch: The most tiles in one call of `detect`.
@@ -47,7 +48,9 @@ def scan(
             raise InputError(f"detect gave {len(results)} results for {len(tiles)} tiles")
         for result, (_, absent) in zip(results, tiles, strict=True):
             # Copies, since a slice would keep all of a model's output alive.
-            yield on_data(Detections(*(p.detach().to("cpu", copy=True) for p in result)), absent)
+            with torch.no_grad():
+                own = Detections(*result, getattr(result, "corners", None)).to("cpu", copy=True)
+            yield on_data(own, absent)
 
     with open_scene(scene) as opened:
         grid = tile_grid(*opened.shape, tile, overlap)

@@ -30,7 +30,9 @@ def test_every_kind_of_image_gives_the_same_result(detector, tmp_path):
     assert (expected.boxes <= torch.tensor([96, 64, 96, 64])).all()
     mirrored_view = PIXELS[:, ::-1].copy()[:, ::-1]
     for image in (tmp_path / "a.png", picture.convert("RGBA"), tensor, tensor / 255, mirrored_view):
-        assert_close(detector.predict(image, threshold=0), expected, rtol=1e-4, atol=1e-3)
+        assert_close(
+            vars(detector.predict(image, threshold=0)), vars(expected), rtol=1e-4, atol=1e-3
+        )
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])

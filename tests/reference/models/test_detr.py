@@ -79,7 +79,8 @@ def test_padding_leaves_boxes_in_the_pixels_of_the_input():
     model, image = redraw(build_model("orsso-detr-nano")).eval(), torch.rand(1, 3, 70, 100)
     padded = nn.functional.pad(image, (0, 28, 0, 26))
     with torch.no_grad():
-        assert_close(model.detect(image, 0), model.detect(padded, 0), rtol=1e-4, atol=1e-3)
+        (found,), (expected,) = model.detect(image, 0), model.detect(padded, 0)
+        assert_close(vars(found), vars(expected), rtol=1e-4, atol=1e-3)
 
 
 def test_a_fused_model_that_release_0_1_pickled():

@@ -42,7 +42,7 @@ def test_one_model_runs_any_sizes_in_turn(model):
         assert len(scores) > 0
         assert boxes.isfinite().all()
         assert (scores.diff() <= 0).all()
-    assert_close(model.detect(first, 0), before, rtol=0, atol=0)
+    assert_close([*map(vars, model.detect(first, 0))], [*map(vars, before)], rtol=0, atol=0)
 
 
 def test_every_parameter_has_a_gradient_on_an_empty_batch(model):

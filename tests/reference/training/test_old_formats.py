@@ -60,7 +60,9 @@ def test_version_1_with_its_own_holdout(tmp_path):
     held = {s: "val" for s in data.samples if s.path.stem in ("1", "9")}  # the 2nd and the 12th
     old = age(tmp_path / "run", 1, data.with_splits(held))
 
-    torch.testing.assert_close(Detector.load(old).predict(path / "train/0.png", 0), expected)
+    torch.testing.assert_close(
+        vars(Detector.load(old).predict(path / "train/0.png", 0)), vars(expected)
+    )
     scored = evaluate(old, path, split="val").dataset.split("val")
     assert [sample.path.stem for sample in scored] == ["1", "9"]
     train(path, tmp_path / "next", **TINY | {"init": old}, epochs=1)

@@ -2,18 +2,16 @@
 
 import math
 import mmap
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from itertools import chain
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
-from rsdet_reference.data.dataset import Split
+from rsdet_reference.data.formats.listed_images import ImageFinder
 from rsdet_reference.data.labels import Annotation, Entry, Ignore, Labels, enclosing
 from rsdet_reference.data.split_names import split_named
-from rsdet_reference.data.tree import Tree, by_key, key
+from rsdet_reference.data.tree import Tree
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import list_images
 from rsdet_reference.parsing import MOST_JSON_BYTES, read_json
@@ -56,7 +54,7 @@ def read(path: Path, tree: Tree) -> Labels:
     for file, document in documents.items():
         split = split_named(file.stem) or tree.split_of(file.parent)
         labels.split_is_stated |= bool(split)
-        finder = _Finder(file, split)
+        finder = ImageFinder(file, split)
         for entry in _read_images(file, document, index):
             if not (image := finder.find(str(entry.image))):
                 labels.note_missing("Left out images that were not found", str(entry.image), split)
@@ -164,44 +162,3 @@ def _outline(segmentation: Any) -> tuple[float, ...]:
     except (TypeError, ValueError):
         return ()
     return values if len(values) % 2 == 0 and math.isfinite(sum(values)) else ()
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    with os.scandir(folder) as entries:  # which knows a folder without a system call for each image
-        return sorted(folder / entry.name for entry in entries if entry.is_dir())
-
-
-class _Finder:
-    """Finds a file's images, in its split's own folders first: splits often reuse names."""
-
-    def __init__(self, file: Path, split: Split | None) -> None:
-        self._children = cache(_subfolders)
-        self._images = cache(lambda folder: by_key(image.name for image in list_images(folder)))
-        roots = [file.parent]
-        if file.absolute().parent.name.lower().startswith(("annotation", "label")):
-            roots.append(file.parent.parent if file.parent.name else Path(".."))
-        shared = [folder for root in roots for folder in self._with_images(root)]
-        own = [
-            child
-            for folder in shared
-            for child in self._children(folder)
-            if split_named(child.name) == (split or "train") or file.stem.endswith(child.name)
-        ]
-        own.sort(key=lambda folder: not file.stem.endswith(folder.name))  # train2017, not train2014
-        self.folders = [*(inner for folder in own for inner in self._with_images(folder)), *shared]
-
-    def find(self, name: str) -> Path | None:
-        name = name.replace("\\", "/")
-        for folder in self.folders:
-            if (image := folder / name).is_file():
-                return image
-        # The name may be stale: a path on another machine, or another case or file type.
-        stem = key(PureWindowsPath(name).name)
-        for folder in self.folders:
-            if len(found := self._images(folder).get(stem, [])) == 1:
-                return folder / found[0]
-        return None
-
-    def _with_images(self, folder: Path) -> list[Path]:
-        names = ("images", "jpegimages", "data")
-        return [folder, *(c for c in self._children(folder) if c.name.lower() in names)]

@@ -1,10 +1,12 @@
-"""NWPU VHR-10, as it is distributed."""
+"""NWPU VHR-10, as it is distributed, or with the outlines that others drew for it."""
 
 import re
 from pathlib import Path
 
 from rsdet_reference.data.dataset import Split
+from rsdet_reference.data.formats import coco
 from rsdet_reference.data.labels import Annotation, Entry, Labels
+from rsdet_reference.data.tree import Tree
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import list_images
 from rsdet_reference.parsing import read_rows
@@ -22,6 +24,7 @@ CLASS_NAMES = (
     "vehicle",
 )
 _LABELS, _POSITIVES, _NEGATIVES = "ground truth", "positive image set", "negative image set"
+_OUTLINES = "annotations.json"
 _NUMBER = r"\s*(-?\d+(?:\.\d*)?)\s*"
 _POINT = rf"\s*\({_NUMBER},{_NUMBER}\)\s*"
 _LINE = re.compile(rf"{_POINT},{_POINT},\s*(\d+)\s*")
@@ -30,14 +33,34 @@ _LINE = re.compile(rf"{_POINT},{_POINT},\s*(\d+)\s*")
 def find_root(path: Path) -> Path | None:
     """The dataset's folder: `path`, or the one inside it that the archive unpacks to."""
     candidates = [path, *_folders(path).values()] if path.is_dir() else []
+    if path.name == _OUTLINES:
+        candidates.append(path.parent)
     return next((c for c in candidates if {_LABELS, _POSITIVES} <= _folders(c).keys()), None)
 
 
 def read(path: Path, *, holdout: bool, negatives: bool) -> Labels:
     if not (root := find_root(path)):
         raise InputError(f"{path} lacks NWPU VHR-10's folders '{_POSITIVES}' and '{_LABELS}'")
-    folders, labels = _folders(root), Labels(root, dict(enumerate(CLASS_NAMES, start=1)))
+    folders = _folders(root)
+    labels = _read_outlines(path, holdout) if path.is_file() else _read_boxes(root, holdout)
     labels.split_is_stated, labels.held_out = True, holdout
+    if negatives:
+        if _NEGATIVES not in folders:
+            raise InputError(f"{root} has no folder '{_NEGATIVES}', which --negatives needs")
+        # All go to training, so that scores with and without them stay comparable.
+        labels.entries += [Entry(image, [], "train") for image in list_images(folders[_NEGATIVES])]
+    return labels
+
+
+def _read_outlines(file: Path, holdout: bool) -> Labels:
+    labels = coco.read(file, Tree(file))
+    labels.classes = {number: name.replace("_", " ") for number, name in labels.classes.items()}
+    labels.entries = [e._replace(split=_split_of(e.image, holdout)) for e in labels.entries]
+    return labels
+
+
+def _read_boxes(root: Path, holdout: bool) -> Labels:
+    folders, labels = _folders(root), Labels(root, dict(enumerate(CLASS_NAMES, start=1)))
     label_files = {
         path.stem: path
         for path in sorted(folders[_LABELS].iterdir())
@@ -52,11 +75,6 @@ def read(path: Path, *, holdout: bool, negatives: bool) -> Labels:
     for file in label_files.values():
         split = _split_of(file, holdout) if file.stem.isdecimal() else None
         labels.note_missing("Left out label files without an image", file.name, split)
-    if negatives:
-        if _NEGATIVES not in folders:
-            raise InputError(f"{root} has no folder '{_NEGATIVES}', which --negatives needs")
-        # All go to training, so that scores with and without them stay comparable.
-        labels.entries += [Entry(image, [], "train") for image in list_images(folders[_NEGATIVES])]
     return labels
 
 
