@@ -8,14 +8,18 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageDraw
 
-_OVERSAMPLING = 3  # drawn this much larger and then shrunk, which smooths the edges
+OVERSAMPLING = 3  # drawn this much larger and then shrunk, which smooths the edges
 
 Colour = tuple[int, ...]
 Shape = list[tuple[np.ndarray, Colour]]  # polygons within the unit circle; the first is the outline
+Labelled = tuple[list[float], list[float], int]  # an upright box, four corners and a label
 
 
 def write_scenes(folder: Path, counts: Mapping[str, int], size: int = 128, seed: int = 0) -> None:
-    """Write `counts[split]` scenes to each `folder/split`, with an annotations.json."""
+    """Write `counts[split]` scenes to each `folder/split`, with an annotations.json.
+
+    Each object has its upright box, and its rotated box as a polygon.
+    """
     random = np.random.default_rng(seed)
     categories = [{"id": label + 1, "name": name} for label, name in enumerate(_SHAPES)]
     for split, count in counts.items():
@@ -27,16 +31,17 @@ def write_scenes(folder: Path, counts: Mapping[str, int], size: int = 128, seed:
             name = f"{number:04}.jpg"
             picture.save(folder / split / name, quality=92)
             images.append({"id": number, "file_name": name, "width": size, "height": size})
-            for (x1, y1, x2, y2), label in objects:
+            for (x1, y1, x2, y2), corners, label in objects:
                 ids = {"id": len(annotations) + 1, "image_id": number, "category_id": label + 1}
-                annotations.append({**ids, "bbox": [x1, y1, x2 - x1, y2 - y1]})
+                shapes = {"bbox": [x1, y1, x2 - x1, y2 - y1], "segmentation": [corners]}
+                annotations.append(ids | shapes)
         document = {"images": images, "annotations": annotations, "categories": categories}
         (folder / split / "annotations.json").write_text(json.dumps(document))
 
 
-def make_scene(random: Generator, size: int) -> tuple[Image.Image, list[tuple[list[float], int]]]:
+def make_scene(random: Generator, size: int) -> tuple[Image.Image, list[Labelled]]:
     """Fields, roads and water, with ships on the water and airplanes and tanks on land."""
-    side = size * _OVERSAMPLING
+    side = size * OVERSAMPLING
     picture, water = _terrain(random, side)
     draw = ImageDraw.Draw(picture)
     placed: list[tuple[np.ndarray, float]] = []
@@ -49,15 +54,35 @@ def make_scene(random: Generator, size: int) -> tuple[Image.Image, list[tuple[li
         placed.append((centre, radius))
         label = 1 if water[int(centre[1]), int(centre[0])] else int(random.choice([0, 2]))
         angle = random.uniform(0, 2 * np.pi)
-        turn = radius * np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
-        shape = list(_SHAPES.values())[label](random)
-        outline = shape[0][0] @ turn + centre
-        draw.polygon((outline + radius * 0.1).ravel().tolist(), fill=(35, 42, 40))  # its shadow
-        for polygon, colour in shape:
-            draw.polygon((polygon @ turn + centre).ravel().tolist(), fill=colour)
-        box = np.concatenate([outline.min(axis=0), outline.max(axis=0)]) / _OVERSAMPLING
-        objects.append((box.round(2).tolist(), label))
-    return picture.reduce(_OVERSAMPLING), objects
+        objects.append(draw_object(draw, random, label, centre, radius, angle))
+    return picture.reduce(OVERSAMPLING), objects
+
+
+def draw_object(
+    draw: ImageDraw.ImageDraw,
+    random: Generator,
+    label: int,
+    centre: np.ndarray,
+    radius: float,
+    angle: float,
+) -> Labelled:
+    """On an oversampled picture. The labels are for the picture after it is shrunk."""
+    turn = radius * np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    name, make = list(_SHAPES.items())[label]
+    shape = make(random)
+    outline = shape[0][0] @ turn + centre
+    draw.polygon((outline + radius * 0.1).ravel().tolist(), fill=(35, 42, 40))  # its shadow
+    for polygon, colour in shape:
+        draw.polygon((polygon @ turn + centre).ravel().tolist(), fill=colour)
+    upright = _corners_around(outline)
+    corners = upright if name == "storage tank" else _corners_around(shape[0][0]) @ turn + centre
+    box, corners = ((own.ravel() / OVERSAMPLING).round(2) for own in (upright[::2], corners))
+    return box.tolist(), corners.tolist(), label
+
+
+def _corners_around(points: np.ndarray) -> np.ndarray:
+    (x1, y1), (x2, y2) = points.min(axis=0), points.max(axis=0)
+    return np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]])
 
 
 def _terrain(random: Generator, side: int) -> tuple[Image.Image, np.ndarray]:
