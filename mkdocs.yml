@@ -51,6 +51,7 @@ nav:
       - training.md
       - scoring.md
       - scenes.md
+      - oriented.md
       - export.md
       - ablation.md
   - Figures:

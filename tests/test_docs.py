@@ -10,12 +10,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import rsdet_blocks
 from rsdet_reference import cli, training
 from rsdet_reference.training.settings import Settings
 from tests.reference.datasets import TINY, write_nwpu, write_yolo
+from tests.reference.rasters import write_raster
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -37,6 +39,9 @@ def small_world(tmp_path, monkeypatch, one_run):
     monkeypatch.chdir(tmp_path)
     write_nwpu(tmp_path / "datasets/nwpu-vhr-10")
     write_yolo(tmp_path / "datasets/yolo")
+    write_nwpu(tmp_path / "datasets/ships")
+    (tmp_path / "scenes").mkdir(exist_ok=True)
+    write_raster(tmp_path / "scenes/harbour.tif", np.full((3, 64, 96), 200, np.uint8))
 
     def copy_a_run(data, out, resume, overwrite, options, *_):
         assert Path(out).exists() if resume else Settings.from_options(options).read(data)

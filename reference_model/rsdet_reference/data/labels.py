@@ -11,6 +11,8 @@ from typing import Literal, NamedTuple
 
 from rsdet_reference.data.dataset import Split, name_within
 
+DAMAGED_SHAPE = "Took the upright box where the polygon or rotated box beside it is damaged"
+
 Box = tuple[float, float, float, float]
 Ignore = Literal["crowd", "difficult"] | None
 

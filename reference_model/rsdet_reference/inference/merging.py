@@ -14,7 +14,7 @@ import numpy as np
 import shapely
 import torch
 
-from rsdet_reference import polygons
+import rsdet_reference.polygons as polygons
 from rsdet_reference.boxes import Detections
 from rsdet_reference.imagery import Window
 from rsdet_reference.imagery.tiles import Grid

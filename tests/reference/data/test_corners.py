@@ -118,6 +118,19 @@ def test_upright_labels_have_no_corners_until_asked(tmp_path, files):
     assert sample.as_oriented().corners.tolist() == [[[30, 20], [66, 20], [66, 44], [30, 44]]]
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        coco(bbox=[30, 20, 36, 24], segmentation=[[None, *FLAT[1:]]]),
+        voc(f"{UPRIGHT}<polygon>{NUMBERED.replace('<x1>', '<x1>?')}</polygon>"),
+    ],
+)
+def test_a_damaged_polygon_beside_a_box_is_noted(tmp_path, files):
+    data = read(tmp_path, files)
+    assert data.samples[0].boxes.tolist() == [[30, 20, 66, 44]]
+    assert "is damaged (1): a." in data.notes[0]
+
+
 def test_a_ship_that_leaves_the_image_is_shortened(tmp_path):
     (sample,) = read(tmp_path, dota(rectangle(5, 32, 60, 10, 45).flatten().tolist())).samples
     sides = sorted(sample.as_oriented().objects.sizes()[0].tolist())

@@ -14,8 +14,9 @@ from PIL import Image
 from rasterio.transform import Affine
 from rasterio.warp import transform
 
-from rsdet_reference import Detections, predict_files, read_dataset, scan
+from rsdet_reference import Detections, InputError, predict_files, read_dataset, scan
 from rsdet_reference.boxes import Objects
+from rsdet_reference.exporting.exporter import _check_outputs
 from rsdet_reference.imagery import Window
 from rsdet_reference.imagery.nodata import on_data
 from rsdet_reference.inference.journal import Journal
@@ -110,6 +111,19 @@ def test_no_data_goes_by_the_rotated_box():
 def test_a_scene_without_data_still_has_corners(tmp_path):
     scene = write_raster(tmp_path / "a.tif", np.zeros((3, 200, 200), np.uint8), nodata=0)
     assert ship_detector(tile=128).predict(scene).corners.shape == (0, 4, 2)
+
+
+def test_the_check_of_an_export_sees_every_corner():
+    class OneCornerOff(ShipFinder):
+        def propose(self, images):
+            corners, scores = super().propose(images)
+            corners[:, :, 3, 1] += 0.5
+            return corners, scores
+
+    images = [painted(moored(64, 64, 3, 80, 10, 30, gap=6), 128, 128) / 255]
+    assert _check_outputs(ShipFinder(), ShipFinder(), images) == {"difference": 0}
+    with pytest.raises(InputError, match="differs from PyTorch"):
+        _check_outputs(ShipFinder(), OneCornerOff(), images)
 
 
 def test_the_journal_keeps_corners(tmp_path):

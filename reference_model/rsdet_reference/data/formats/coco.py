@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rsdet_reference.data.formats.listed_images import ImageFinder
-from rsdet_reference.data.labels import Annotation, Entry, Ignore, Labels, enclosing
+from rsdet_reference.data.labels import DAMAGED_SHAPE, Annotation, Entry, Ignore, Labels, enclosing
 from rsdet_reference.data.split_names import split_named
 from rsdet_reference.data.tree import Tree
 from rsdet_reference.errors import InputError
@@ -55,7 +55,7 @@ def read(path: Path, tree: Tree) -> Labels:
         split = split_named(file.stem) or tree.split_of(file.parent)
         labels.split_is_stated |= bool(split)
         finder = ImageFinder(file, split)
-        for entry in _read_images(file, document, index):
+        for entry in _read_images(file, document, index, labels):
             if not (image := finder.find(str(entry.image))):
                 labels.note_missing("Left out images that were not found", str(entry.image), split)
             elif image in listed_in:
@@ -104,7 +104,9 @@ def _read_categories(documents: dict[Path, Any]) -> dict[int, str]:
     return dict(sorted(names.items()))
 
 
-def _read_images(file: Path, document: dict[str, Any], labels: dict[int, int]) -> list[Entry]:
+def _read_images(
+    file: Path, document: dict[str, Any], index: dict[int, int], labels: Labels
+) -> list[Entry]:
     entries: dict[str, Entry] = {}
     annotations: dict[str, list[Annotation]] = {}
     with _explained(file, document, "images") as section:
@@ -120,7 +122,9 @@ def _read_images(file: Path, document: dict[str, Any], labels: dict[int, int]) -
         for entry in section:
             if (image_id := _id(entry["image_id"])) not in entries:
                 raise ValueError(f"no image has the id {image_id}")
-            annotations[image_id].append(_annotation(entry, labels))
+            if (outline := _outline(entry.get("segmentation"))) is None:
+                labels.note(DAMAGED_SHAPE, str(entries[image_id].image))
+            annotations[image_id].append(_annotation(entry, outline or (), index))
     return list(entries.values())
 
 
@@ -128,8 +132,9 @@ def _id(value: object) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def _annotation(entry: dict[str, Any], labels: dict[int, int]) -> Annotation:
-    outline = _outline(entry.get("segmentation"))
+def _annotation(
+    entry: dict[str, Any], outline: tuple[float, ...], labels: dict[int, int]
+) -> Annotation:
     if not entry.get("bbox") and outline:
         x1, y1, x2, y2 = enclosing(outline)
         box, degrees = [x1, y1, x2 - x1, y2 - y1], 0.0
@@ -152,13 +157,13 @@ def _annotation(entry: dict[str, Any], labels: dict[int, int]) -> Annotation:
     return found.turned(math.radians(degrees))
 
 
-def _outline(segmentation: Any) -> tuple[float, ...]:
-    """The points of all its polygons. A mask has none, and a damaged polygon leaves the bbox."""
+def _outline(segmentation: Any) -> tuple[float, ...] | None:
+    """The points of all its polygons, or None if they are damaged. A mask has no points."""
     if not (isinstance(segmentation, list) and segmentation):
         return ()
     try:
         parts = segmentation if isinstance(segmentation[0], list) else [segmentation]
         values = tuple(map(float, chain.from_iterable(parts)))
     except (TypeError, ValueError):
-        return ()
-    return values if len(values) % 2 == 0 and math.isfinite(sum(values)) else ()
+        return None
+    return values if len(values) % 2 == 0 and math.isfinite(sum(values)) else None

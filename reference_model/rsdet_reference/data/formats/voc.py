@@ -1,12 +1,12 @@
 """Pascal VOC's XML, a file for each image, and its relatives in DIOR, RSOD, SSDD and FAIR1M."""
 
 import math
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from rsdet_reference.data.formats.sniffing import folders_like
-from rsdet_reference.data.labels import Annotation, Entry, Ignore, Labels, around
+from rsdet_reference.data.labels import DAMAGED_SHAPE, Annotation, Entry, Ignore, Labels, around
 from rsdet_reference.data.tree import Folders, Tree
 from rsdet_reference.errors import InputError
 from rsdet_reference.parsing import Element, numbers, read_xml
@@ -23,32 +23,32 @@ def read(path: Path, tree: Tree) -> Labels:
     for image, file, split in tree.pairs(tree.files(".xml"), labels):
         if _tag(document := read_xml(file)) == "annotation":
             parts = _children(document)
-            annotations = _annotations(file, document)
+            annotations = _annotations(file, document, labels)
             labels.entries.append(Entry(image, annotations, split, _shape(parts.get("size"))))
         else:
             labels.note("Left out XML files that hold no <annotation>", file)
     return labels
 
 
-def _annotations(file: Path, holder: Iterable[Element]) -> list[Annotation]:
+def _annotations(file: Path, holder: Iterable[Element], labels: Labels) -> list[Annotation]:
     """The objects at any depth. A shape that belongs to none would be an object lost."""
     found = []
     for element in holder:
         if (tag := _tag(element)) == "object":
             try:
-                found += _of_object(element)
+                found += _of_object(element, partial(labels.note, DAMAGED_SHAPE, file))
             except ValueError as error:
                 place = f"{file}, line {element.sourceline}"
                 raise InputError(f"{place}: in this object, {error}") from error
-            found += _annotations(file, element.findall("object"))
+            found += _annotations(file, element.findall("object"), labels)
         elif tag in _SHAPES:
             raise InputError(f"{file}, line {element.sourceline}: this <{tag}> is in no <object>")
         elif len(element):
-            found += _annotations(file, element)
+            found += _annotations(file, element, labels)
     return found
 
 
-def _of_object(element: Element) -> list[Annotation]:
+def _of_object(element: Element, note_damage: Callable[[], None]) -> list[Annotation]:
     parts = _children(element)
     named = _children(parts["possibleresult"]) if "possibleresult" in parts else parts
     if not (name := _text(named, "name")):
@@ -68,8 +68,10 @@ def _of_object(element: Element) -> list[Annotation]:
     if radians := math.radians(*numbers([degrees])) if degrees else 0:
         return [box.turned(radians) for box in boxes]
     if len(boxes) == 1 and not boxes[0].corners:  # a rotated box may stand beside the upright one
-        with suppress(StopIteration, ValueError):
-            return [boxes[0]._replace(corners=next(kinds)[0].corners)]
+        try:
+            return [boxes[0]._replace(corners=next(kinds, boxes)[0].corners)]
+        except ValueError:
+            note_damage()
     return boxes
 
 
