@@ -32,10 +32,14 @@ def read_bytes(path: Path, limit: int = MOST_BYTES) -> bytes:
         return file.read()
 
 
+def read_text(path: Path, limit: int = MOST_BYTES) -> str:
+    return _decoded(path, read_bytes(path, limit))
+
+
 def read_rows(path: Path, parse: Callable[[str], Row | None]) -> list[Row]:
     """Parse each line that isn't blank. `parse` raises ValueError, or gives None to skip it."""
     rows = []
-    for number, line in enumerate(_decoded(path, read_bytes(path)).splitlines(), start=1):
+    for number, line in enumerate(read_text(path).splitlines(), start=1):
         try:
             if line.strip() and (row := parse(line.strip())) is not None:
                 rows.append(row)
@@ -76,7 +80,7 @@ def read_json(path: Path) -> Any:
 
 def read_yaml(path: Path) -> Any:
     """Every value stays text, so that a class may be called `no` or `01`."""
-    text, depth = _decoded(path, read_bytes(path, MOST_YAML_BYTES)), 0
+    text, depth = read_text(path, MOST_YAML_BYTES), 0
     try:
         for event in yaml.parse(text, yaml.BaseLoader):
             depth += isinstance(event, yaml.CollectionStartEvent)

@@ -56,6 +56,7 @@ def print_check(report: dict[str, Any]) -> None:
 
     published = report["own_split"] and report["format"] != "nwpu"  # whose reader makes ours
     origin = "The dataset's split" if published else "Our split, as it has none"
+    origin += ", with blocks of ground held out" * report["by_blocks"]
     results.print(
         f"{report['format']} labels: {report['images']:,} images, {report['objects']:,} objects, "
         f"{report['ignored']:,} ignored boxes\n"

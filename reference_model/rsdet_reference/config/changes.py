@@ -163,7 +163,7 @@ def _as(kind: Any, value: Any) -> Any:
     if origin in (Union, UnionType):  # with None
         return _as(parts[0], value)
     if origin in (tuple, Sequence):
-        values = [value] if isinstance(value, str) else list(value)
+        values = [value] if isinstance(value, str | os.PathLike) else list(value)
         kinds = parts if origin is tuple and ... not in parts else parts[:1] * len(values)
         return [_as(*pair) for pair in zip(kinds, values, strict=True)]
     if kind is str and not isinstance(value, bool | int | float | list | dict):

@@ -1,5 +1,6 @@
 """The options of the commands, in groups. Each is declared here once, with its help."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -8,7 +9,10 @@ from rsdet_reference.errors import InputError, require_at_least
 
 MOST_SIZE, MOST_TILE = 4096, 13_000
 
-Format = Literal["nwpu", "rsod", "voc", "dior", "coco", "yolo", "dota", "visdrone", "cvat"]
+Format = Literal[
+    "nwpu", "rsod", "voc", "dior", "coco", "yolo", "dota", "visdrone",
+    "cvat", "labelme", "label-studio", "csv", "layer",
+]  # fmt: skip
 LabelSize = Literal["stated", "real"]
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 
@@ -39,14 +43,30 @@ class ReadingOptions:
 
     Parameters
     ----------
+    labels
+        GIS layers, CSV files or Label Studio exports. FILE.gpkg:NAME is one layer of a file.
+    class_field
+        The column of a layer or CSV file that names the class, or none to go by the layer's name.
+    box_size
+        The side of the box around a point or line of a layer, in metres.
+    areas
+        A layer of the polygons in which every object is labelled. All other ground is left out.
     splits
         The lists or folders that hold each split, such as train=site-a test=site-b.txt, or none.
     label_size
         Where labels state another size than their image has: which the boxes were drawn on.
     """
 
+    labels: Sequence[str] | None = None
+    class_field: str | None = None
+    box_size: float | None = None
+    areas: str | None = None
     splits: Sequence[str] | None = None
     label_size: LabelSize | None = None
+
+    def __post_init__(self) -> None:
+        if self.box_size is not None and not 0 < self.box_size < math.inf:
+            raise InputError(f"box_size must be a length in metres, got {self.box_size}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +94,7 @@ class DataOptions(ReadingOptions):
     bands: Sequence[int] | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_at_least(32, tile=self.tile or None)
         check_sides(None, self.tile)
 

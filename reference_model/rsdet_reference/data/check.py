@@ -18,8 +18,8 @@ from rsdet_reference.data.identity import duplicates
 from rsdet_reference.data.read import read_dataset
 from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.files import out_folder
-from rsdet_reference.imagery import open_scene
-from rsdet_reference.imagery.drawing import draw_boxes, preview, save_picture
+from rsdet_reference.imagery import Window, open_scene
+from rsdet_reference.imagery.drawing import draw_boxes, draw_region, preview, save_picture
 from rsdet_reference.imagery.lettering import lettering_of
 from rsdet_reference.imagery.tiles import tile_grid
 
@@ -61,6 +61,7 @@ def check_dataset(
     return {
         "format": dataset.format,
         "own_split": dataset.own_split,
+        "by_blocks": any(sample.blocks for sample in dataset.samples),
         **_counts(dataset),
         "kinds": dict(kinds),
         "unreadable": len(unreadable),
@@ -88,11 +89,11 @@ def _decode_all(samples: Sequence[Sample]) -> tuple[Counter[str], dict[Sample, s
 
 def _counts(data: Dataset) -> dict[str, Any]:
     labels = torch.cat([sample.objects.labels for sample in data.samples]).tolist()
-    splits = [sample.split for sample in data.samples for _ in range(len(sample.objects.labels))]
+    parts = (part for sample in data.samples for part in sample.parts)
+    by_split = Counter((c, part.split) for part in parts for c in part.objects.labels.tolist())
     areas = torch.cat([sample.objects.areas() for sample in data.samples])
     sizes = torch.bucketize(areas, torch.tensor(AREA_LIMITS), right=True).tolist()
-    by_split, by_size = (Counter(zip(labels, by, strict=True)) for by in (splits, sizes))
-    totals = Counter(labels)
+    by_size, totals = Counter(zip(labels, sizes, strict=True)), Counter(labels)
     return {
         "images": len(data.samples),
         "objects": len(labels),
@@ -127,6 +128,9 @@ def _contact_sheet(data: Dataset, samples: Sequence[Sample]) -> Image.Image:
         shown = replace(shown, labels=sample.labels.masked_fill(sample.ignore, -1))
         texts = [lettering.names[c] if c >= 0 else "ignored" for c in shown.labels.tolist()]
         draw_boxes(picture, shown.rescaled(sample.shape, picture.size[::-1]), texts, lettering)
+        for part in (part for part in sample.parts if part.region is not None):
+            name = part.split * (part.split != sample.split)
+            draw_region(picture, part.region, Window(0, 0, *sample.shape[::-1]), name)
         left, top = column * _SIDE, row * (_SIDE + _CAPTION)
         sheet.paste(picture, (left, top + _CAPTION))
         caption = f"{sample.split}: {sample.path.name[:50]}"

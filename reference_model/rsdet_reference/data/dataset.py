@@ -2,15 +2,19 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import numpy as np
+import shapely
 import torch
 from torch import Tensor
 
 from rsdet_reference.boxes import Objects
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery.place import Place
+from rsdet_reference.imagery.regions import Region, frames_of, holds
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
@@ -22,6 +26,8 @@ class Sample:
 
     Where any of its labels is rotated or a polygon, `corners` holds the (N, 4, 2) smallest
     rectangles. `boxes` stay as tight as the labels give them.
+
+    Where only some of the image counts, `region` is that part, as polygons in its pixels.
     """
 
     path: Path
@@ -38,6 +44,45 @@ class Sample:
     glimpse: int = field(default=0, repr=False)  # equal for copies
     corners: Tensor | None = field(default=None, repr=False)
     oriented: bool = False  # its objects come with corners
+    region: Region | None = field(default=None, repr=False)
+    blocks: Mapping[Split, Region] = field(default_factory=dict, repr=False)  # held-out ground
+
+    @property
+    def parts(self) -> Sequence["Sample"]:
+        """Itself, or where blocks of its ground are held out, a sample for each split."""
+        return self._by_block if self.blocks else (self,)
+
+    @cached_property
+    def _by_block(self) -> list["Sample"]:
+        free, parts = shapely.box(0, 0, *self.shape[::-1]), []
+        for split in reversed(SPLITS):
+            if split == "train" or split in self.blocks:
+                own = free & self.blocks.get(split, free)
+                part = self.within(own.buffer(0), whole=split != "train")
+                parts.append(replace(part, split=split, blocks={}))
+                free -= own
+        return [part for part in parts if shapely.area(part.region)]
+
+    def within(self, region: Region, whole: bool = False) -> "Sample":
+        """With the objects that are centred in a region, or else lie `whole` in it.
+
+        Others that reach into it may be found or missed.
+        """
+        shapely.prepare(region)
+        frames = frames_of(self.labelled)
+        inside = shapely.covers(region, frames) if whole else holds(region, self.labelled)
+        rows = np.flatnonzero(shapely.intersects(region, frames))
+        cut = ~inside[rows] & ~self.ignore[rows].numpy()
+        return replace(
+            self,
+            boxes=self.boxes[rows],
+            labels=self.labels[rows],
+            corners=None if self.corners is None else self.corners[rows],
+            ignore=self.ignore[rows] | torch.from_numpy(cut),
+            any_class=np.flatnonzero(np.isin(rows, self.any_class)).tolist(),
+            difficult=np.flatnonzero(np.isin(rows, self.difficult) | cut).tolist(),
+            region=region if self.region is None else (region & self.region).buffer(0),
+        )
 
     def as_oriented(self) -> "Sample":
         """The same image for an oriented model: all objects have corners, and boxes are hulls."""
@@ -99,10 +144,13 @@ class Dataset:
     @property
     def notes(self) -> list[str]:
         """A line for each kind of problem."""
-        return [str(problem) for problem in self.problems]
+        divided = [sample for sample in self.samples if sample.blocks]
+        return list(map(str, self.noting("Held out blocks of ground in scenes", divided).problems))
 
     def split(self, name: Split) -> list[Sample]:
-        return [sample for sample in self.samples if sample.split == name and not sample.left_out]
+        """Its images, of which some may count only within their `region`."""
+        parts = (part for sample in self.samples for part in sample.parts)
+        return [part for part in parts if part.split == name and not part.left_out]
 
     def require_split(self, name: Split) -> list[Sample]:
         if samples := self.split(name):
@@ -112,7 +160,7 @@ class Dataset:
             if name == "train":
                 cause = "each is a copy of a val or test image. Name another split with --splits"
             raise InputError(f"none of the {name} images of {self.path} can be used: {cause}")
-        present = ", ".join(dict.fromkeys(sample.split for sample in self.samples))
+        present = ", ".join(dict.fromkeys(part.split for s in self.samples for part in s.parts))
         remedy = ". Training with --holdout sets some aside" * (name == "val")
         raise InputError(f"{self.path} has no {name} images; its splits are: {present}{remedy}")
 
@@ -124,7 +172,9 @@ class Dataset:
         self, splits: Mapping[Sample, Split], left_out: Collection[Sample] = ()
     ) -> "Dataset":
         changed = {s: replace(s, split=new) for s, new in splits.items() if new != s.split}
-        changed |= {sample: replace(sample, left_out=True) for sample in left_out}
+        return self.changing(changed | {s: replace(s, left_out=True) for s in left_out})
+
+    def changing(self, changed: Mapping[Sample, Sample]) -> "Dataset":
         return replace(self, samples=[changed.get(sample, sample) for sample in self.samples])
 
     def name_of(self, sample: Sample) -> str:

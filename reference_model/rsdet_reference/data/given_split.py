@@ -82,7 +82,7 @@ def _follow_named(labels: Labels, tree: Tree, named: Sequence[str]) -> None:
 def _find_part(tree: Tree, name: str) -> list[Path]:
     """A list or folder by its path from the dataset's folder, or else all those of that name."""
     for path in (tree.root / name, Path(name)):
-        if path.is_file() or (path.is_dir() and tree.root.absolute() in path.absolute().parents):
+        if path.is_file() or (path.is_dir() and tree.root.absolute() in _up(path.absolute())):
             return [path]
     lists = [file for file in _lists(tree) if folded(name) in (key(file.name), folded(file.name))]
     folders = {above for folder in tree.files("image") for above in (folder, *folder.parents)}

@@ -67,6 +67,7 @@ class Labels:
     classes: dict[int, str] = field(default_factory=dict)  # by id; empty if annotations name them
     entries: list[Entry] = field(default_factory=list)
     in_shares: bool = False  # boxes are shares of the image, not pixels
+    unit_is_certain: bool = False  # the reader has worked out the pixels itself
     split_is_stated: bool = False  # by the format, so that lists and folders have no say
     held_out: bool = False  # the reader made the val split
     strays: list[Path] = field(default_factory=list)  # the image of each box that is far outside

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from rsdet_reference.data.dataset import SPLITS, Dataset, Sample, Split
+from rsdet_reference.data.ground import recall_ground, remember_ground, with_known_blocks
 from rsdet_reference.data.identity import file_key, pixel_keys
 from rsdet_reference.data.kinship import families, versions
 from rsdet_reference.data.scene_names import photo_name
@@ -15,7 +16,7 @@ from rsdet_reference.data.splits import without_leaks
 from rsdet_reference.text import folded, text_hash
 
 # For each split, a text of marks for each image. The key "inherited" has those that earlier runs
-# trained on. A mark without a colon is a `file_key`.
+# trained on, and "ground" a text for each `Ground`. A mark without a colon is a `file_key`.
 Memory = Mapping[str, Sequence[str]]
 
 _PIXELS, _LABELS, _PHOTO = "p:", "l:", "r:"
@@ -24,9 +25,11 @@ _PIXELS, _LABELS, _PHOTO = "p:", "l:", "r:"
 def remember(data: Dataset, earlier: Memory) -> Memory:
     """The memory of a run on `data` that starts from weights with the memory `earlier`."""
     marks = _marks(data, data.samples)
-    own = {str(split): [" ".join(marks[s]) for s in data.split(split)] for split in SPLITS}
+    used = [sample for sample in data.samples if not sample.left_out]
+    own = {str(k): [" ".join(marks[s]) for s in used if s.split == k] for k in SPLITS}
     inherited = _all_in(earlier, "train", "inherited") - _all_in(own, "train")
-    return own | {"inherited": sorted(inherited)}
+    ground = remember_ground(_own({s: marks[s] for s in used}), earlier.get("ground", ()))
+    return own | {"inherited": sorted(inherited), "ground": ground}
 
 
 def for_training(data: Dataset, memory: Memory) -> Dataset:
@@ -63,10 +66,15 @@ def _recalled(data: Dataset, memory: Memory, unseen: Split | None) -> Dataset:
     ours = [s for s in samples if not data.own_split or (data.held_out and s.split != "test")]
     # An image that the weights know keeps its side. A new one takes that of its family.
     sides: dict[Sample, Split] = {}
-    for group in (*families(ours).values(), *versions(ours)):
+    kept = [k for k in SPLITS if (data.held_out if k == "val" else not data.own_split)]
+    ground, changed = recall_ground(_own(marks), memory.get("ground", ())), {}
+    for group in (*(kin := families(ours).values()), *versions(ours)):
         if split := side(group):
-            kept = data.held_out if split == "val" else not data.own_split
-            sides |= dict.fromkeys(group, split if kept else "train")
+            sides |= dict.fromkeys(group, split if split in kept else "train")
+    for family in kin:
+        if unseen or side(family):  # new blocks are only for ground that is new to a training
+            for sample in family:
+                changed[sample] = with_known_blocks(sample, [] if unseen else family, ground, kept)
     if unseen:
         found = _found(memory, marks)
         same = 2 * sum(found.values()) > sum(len(memory[split]) for split in SPLITS)
@@ -84,12 +92,23 @@ def _recalled(data: Dataset, memory: Memory, unseen: Split | None) -> Dataset:
     given = set(samples).difference(ours)
     learned = [s for s in samples if s in given and side([s]) == "train"]
     data = data.noting("Left out val or test images that the weights have learned from", learned)
-    return data.with_splits(sides, left_out=learned)
+    changed |= {s: replace(changed.get(s, s), split=split) for s, split in sides.items()}
+    changed |= {sample: replace(sample, left_out=True) for sample in learned}
+    # Unlabelled ground would give false alarms, so a score needs no --areas to leave it out.
+    for sample, (_, labelled, _) in ground.items() if unseen else ():
+        if sample.region is None and labelled is not None:
+            changed[sample] = changed.get(sample, sample).within(labelled)
+    return data.changing(changed)
+
+
+def _own(marks: Mapping[Sample, list[str]]) -> dict[Sample, list[str]]:
+    """The marks that stand for an image itself, and not for its siblings too."""
+    return {s: [mark for mark in own if not mark.startswith(_PHOTO)] for s, own in marks.items()}
 
 
 def _found(memory: Memory, marks: Mapping[Sample, list[str]]) -> dict[Split, int]:
     """How many of each split's images are there themselves, and not just as a sibling."""
-    present = {mark for own in marks.values() for mark in own if not mark.startswith(_PHOTO)}
+    present = {mark for own in _own(marks).values() for mark in own}
     return {k: sum(not present.isdisjoint(image.split()) for image in memory[k]) for k in SPLITS}
 
 

@@ -9,6 +9,7 @@ from rsdet_reference.data.identity import file_key
 
 def as_version_1(data: Dataset, holdout: bool) -> Dataset:
     """It read NWPU and COCO, made no test split, and held out every tenth image of COCO."""
+    data = data.changing({s: replace(s, blocks={}) for s in data.samples if s.blocks})
     if data.format != "coco":
         return data
     samples = [
@@ -38,4 +39,5 @@ def by_file_keys(data: Dataset, keys: Mapping[str, Sequence[str]]) -> Dataset:
 
 
 def _with_only(data: Dataset, splits: list[tuple[Sample, Split]]) -> Dataset:
-    return replace(data, samples=[replace(s, split=split, left_out=False) for s, split in splits])
+    samples = [replace(s, split=split, left_out=False, blocks={}) for s, split in splits]
+    return replace(data, samples=samples)

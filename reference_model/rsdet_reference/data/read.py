@@ -8,27 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from rsdet_reference.config import Format, LabelSize
+from rsdet_reference.config import Format, LabelSize, ReadingOptions
 from rsdet_reference.config.changes import as_pairs
+from rsdet_reference.data.areas import within_areas
 from rsdet_reference.data.assembling import assemble
 from rsdet_reference.data.dataset import Dataset
-from rsdet_reference.data.formats import coco, cvat, dota, nwpu, visdrone, voc, yolo
+from rsdet_reference.data.formats import nwpu
 from rsdet_reference.data.given_split import follow_given_split
+from rsdet_reference.data.recognising import read_labels, surroundings
 from rsdet_reference.data.splits import complete_split
 from rsdet_reference.data.tree import Tree
 from rsdet_reference.errors import InputError
 
-# Each has `find(tree)`, which gives the label files that look like its own, and `read`.
-_READERS = {
-    "voc": voc,
-    "coco": coco,
-    "yolo": yolo,
-    "dota": dota,
-    "visdrone": visdrone,
-    "cvat": cvat,
-}
-_SAME_AS = {"rsod": "voc", "dior": "voc"}
-_BY_SUFFIX = {".json": "coco", ".yaml": "yolo", ".yml": "yolo"}
+PathLike = str | os.PathLike[str]
 
 
 @contextmanager
@@ -45,9 +37,13 @@ def _collector_paused() -> Iterator[None]:
 
 @_collector_paused()
 def read_dataset(
-    path: str | os.PathLike[str],
+    path: PathLike,
     *,
     format: Format | None = None,
+    labels: PathLike | Sequence[PathLike] | None = None,
+    class_field: str | None = None,
+    box_size: float | None = None,
+    areas: PathLike | None = None,
     splits: Mapping[str, object] | Sequence[str] | None = None,
     label_size: LabelSize | None = None,
     holdout: bool = False,
@@ -56,8 +52,13 @@ def read_dataset(
     """Read a dataset's labels. Images are decoded only to tell whether they are copies.
 
     Args:
-        path: The dataset's folder, a COCO JSON file, a data.yaml, or one labelled image.
+        path: The dataset's folder, a file that labels many images, or one labelled image.
         format: By default it is recognised from the files.
+        labels: GIS layers, CSV files or Label Studio exports, where they are not simply those in
+            the dataset. `FILE.gpkg:NAME` is one layer of a file.
+        class_field: The column that names the class, or "none" to go by the layer's name.
+        box_size: The side of the box around a point or line of a layer, in metres.
+        areas: A layer of the polygons in which every object is labelled.
         splits: The lists or folders that hold each split, such as {"test": "site-b"}, where their
             names don't say so.
         label_size: Where labels state another size than their image has, which of the two the
@@ -72,46 +73,28 @@ def read_dataset(
         raise InputError(f"format must be one of {', '.join(get_args(Format))}, got {format!r}")
     if label_size not in (None, *get_args(LabelSize)):
         raise InputError(f"label_size must be stated or real, got {label_size!r}")
+    sources = [labels] if isinstance(labels, str | os.PathLike) else labels or ()
+    options = ReadingOptions(
+        labels=list(map(str, sources)),
+        class_field=class_field,
+        box_size=box_size,
+        areas=str(areas) if areas else None,
+    )
 
-    tree = Tree(path)
-    if format == "nwpu" or (not format and nwpu.find_root(path)):
-        name, labels = "nwpu", nwpu.read(path, holdout=holdout, negatives=negatives)
+    if format == "nwpu" or (not (format or labels) and nwpu.find_root(path)):
+        name, tree = "nwpu", Tree(path)
+        found = nwpu.read(path, holdout=holdout, negatives=negatives)
     else:
-        name = _SAME_AS.get(format, format) if format else _recognise(path, tree)
-        labels = _READERS[name].read(path, tree)
-    if labels.entries:
+        name, found, tree = read_labels(path, format, options)
+    if found.entries:
         named = as_pairs(splits) if isinstance(splits, Mapping) else splits
-        if named or not labels.split_is_stated:  # otherwise no list is looked for
-            tree = _surroundings(path, tree)
-        follow_given_split(labels, tree, [named] if isinstance(named, str) else named)
-    if not labels.entries:
-        causes = "".join(f". {what}: {names[0]}" for what, names in labels.problems.items())
+        if named or not found.split_is_stated:  # otherwise no list is looked for
+            tree = surroundings(path, tree)
+        follow_given_split(found, tree, [named] if isinstance(named, str) else named)
+    if not found.entries:
+        causes = "".join(f". {what}: {names[0]}" for what, names in found.problems.items())
         raise InputError(f"{path} holds no labelled image in the {name} format{causes}")
-    data = assemble(labels, name, label_size)
-    return complete_split(replace(data, held_out=labels.held_out), holdout)
-
-
-def _surroundings(path: Path, tree: Tree) -> Tree:
-    """Where a dataset's lists may lie. A file may lie anywhere, so only its neighbours count."""
-    return (
-        Tree(path.parent, depth=2) if path.suffix.lower() in _BY_SUFFIX and path.is_file() else tree
-    )
-
-
-def _recognise(path: Path, tree: Tree) -> str:
-    if path.is_file() and path.suffix.lower() in _BY_SUFFIX:
-        return _BY_SUFFIX[path.suffix.lower()]
-    found = [name for name, reader in _READERS.items() if reader.find(tree)]
-    if len(found) > 1:
-        raise InputError(f"{path} holds {' and '.join(found)} labels; choose with --format")
-    if found or yolo.settings_files(tree):  # a data.yaml may name a folder elsewhere
-        return found[0] if found else "yolo"
-    # A damaged file looks like nothing, and its reader can say what is wrong with it.
-    for suffix, name in {".json": "coco", ".xml": "voc", ".yaml": "yolo"}.items():
-        if tree.files(suffix):
-            return name
-    raise InputError(
-        f"{path} holds no labels that look like NWPU VHR-10, Pascal VOC, COCO, DOTA, VisDrone, "
-        "CVAT, or YOLO with a data.yaml or classes.txt; give the folder above the images and "
-        "labels, or --format"
-    )
+    data = assemble(found, name, "real" if found.unit_is_certain else label_size)
+    if options.areas:
+        data = within_areas(data, options.areas)
+    return complete_split(replace(data, held_out=found.held_out), holdout)

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from rsdet_reference.boxes import Objects, objects_in, rescale_boxes
 from rsdet_reference.data.dataset import Sample
-from rsdet_reference.data.tiling import tile_of
+from rsdet_reference.data.tiling import tile_of, tiles_on
 from rsdet_reference.imagery import Bands, Shape, Window, open_scene
 from rsdet_reference.imagery.nodata import Collar, collar_of
 from rsdet_reference.imagery.picture import Picture
+from rsdet_reference.imagery.regions import Region, pixels_in
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.imagery.scene import cut
 from rsdet_reference.imagery.sizing import grey_of, pad, resize
@@ -28,6 +29,8 @@ class _Source(NamedTuple):
     path: Path
     shape: Shape
     tile: Shape | None
+    region: Region | None
+    covering: list[Window]  # the tiles on that region
     boxes: np.ndarray
     labels: np.ndarray
     ignored: np.ndarray
@@ -46,6 +49,8 @@ class Sources:
                 s.path,
                 s.shape,
                 tile_of(s, scale),
+                s.region,
+                [] if s.region is None else tiles_on(s, scale, 0),
                 *(t.numpy() for t in (*s.objects, s.boxes[s.ignore])),
             )
             for s in samples
@@ -69,6 +74,9 @@ class Sources:
         objects = Objects(torch.from_numpy(source.boxes), torch.from_numpy(source.labels))
         window = self._window(source)
         image = _hide_ignored(self._pixels(index, window), source, window)
+        if source.region is not None:  # held-out or unlabelled ground
+            shown = torch.from_numpy(pixels_in(source.region, window))
+            image = image.masked_fill(~shown, grey_of(image))
         if not source.tile:
             return image, objects
         (boxes, labels), square = objects_in(objects, *window), (self._side, self._side)
@@ -84,6 +92,9 @@ class Sources:
         if chance < _ON_AN_OBJECT and len(source.boxes):
             box = source.boxes[int(which * len(source.boxes))]
             corner = (box[:2] + (box[2:] - tile - box[:2]) * place).clip(0, sides - tile)
+        elif source.covering:
+            near = source.covering[int(which * len(source.covering))]
+            corner = (near[:2] + tile * place - tile / 2).clip(0, sides - tile)
         return Window(*corner.round().astype(int).tolist(), *tile.tolist())
 
     def _pixels(self, index: int, window: Window) -> Tensor:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
+from rsdet_reference.data.blocks import with_blocks
 from rsdet_reference.data.dataset import SPLITS, Dataset, Sample, Split
 from rsdet_reference.data.kinship import Groups, families, versions
 from rsdet_reference.text import text_hash
@@ -12,7 +13,10 @@ _SHARES: dict[Split, float] = {"test": 0.2, "val": 0.1}
 
 
 def complete_split(data: Dataset, holdout: bool) -> Dataset:
-    """Add a test split if the dataset has no split, and on request a val split if it has none."""
+    """Add a test split if the dataset has no split, and on request a val split if it has none.
+
+    Whole images are set aside where there are enough, and otherwise blocks of their ground.
+    """
     if data.own_split:
         data = without_leaks(data, versions(data.samples))
     wanted: list[Split] = [] if data.own_split else ["test"]
@@ -23,10 +27,16 @@ def complete_split(data: Dataset, holdout: bool) -> Dataset:
     for split in wanted:
         for name in _drawn(free, split):
             splits |= dict.fromkeys(free.pop(name), split)
-    if not (data.own_split or splits) and len(data.samples) > 2:
-        what = "Made no test, as all images are of one scene or needed for a class; see --splits"
+    changed = {sample: replace(sample, split=split) for sample, split in splits.items()}
+    scored = {split for sample, split in splits.items() if len(sample.objects.labels)}
+    if lacking := [split for split in wanted if split not in scored]:
+        for family in free.values():
+            changed |= with_blocks(family, lacking)
+    data = data.changing(changed)
+    if not (data.own_split or data.split("test")) and len(data.samples) > 2:
+        what = "Made no test, as there are too few objects or unrelated images; see --splits"
         data = data.noting(what, data.samples)
-    return data.with_splits(splits)
+    return data
 
 
 def without_leaks(data: Dataset, groups: Groups) -> Dataset:

@@ -9,7 +9,8 @@ import torch
 
 from rsdet_reference.boxes import Objects, box_sizes, objects_in, rescale_boxes
 from rsdet_reference.data.dataset import Dataset, Sample
-from rsdet_reference.imagery import Shape
+from rsdet_reference.imagery import Shape, Window
+from rsdet_reference.imagery.regions import windows_on
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.imagery.tiles import tile_grid
 
@@ -69,13 +70,16 @@ def objects_by_tile(sample: Sample, tile: Shape) -> Iterator[Objects]:
         yield from (objects_in(in_row, window.left, 0, *tile[::-1]) for window in row)
 
 
-def inputs_in_a_scan(sample: Sample, scale: Scale | None) -> int:
+def tiles_on(sample: Sample, scale: Scale | None, overlap: int | None = None) -> list[Window]:
+    """Those that cover a sample's region. An image that stays whole has none."""
     tile = tile_of(sample, scale)
-    return sum(map(len, tile_grid(*sample.shape, tile))) if tile else 1
+    return windows_on(sample.region, tile_grid(*sample.shape, tile, overlap)) if tile else []
+
+
+def inputs_in_a_scan(sample: Sample, scale: Scale | None) -> int:
+    return len(tiles_on(sample, scale)) or 1
 
 
 def draws_in_an_epoch(sample: Sample, scale: Scale | None) -> int:
     """Enough tiles to cover a scene, but few for one that is nearly empty."""
-    tile = tile_of(sample, scale) or sample.shape
-    area = math.prod(math.ceil(a / max(1, b)) for a, b in zip(sample.shape, tile, strict=True))
-    return max(1, min(area, 1 + 2 * len(sample.objects.labels)))
+    return max(1, min(len(tiles_on(sample, scale, 0)), 1 + 2 * len(sample.objects.labels)))

@@ -150,7 +150,7 @@ def find_candidates(detector: Detector, data: Dataset, samples: list[Sample]) ->
     to_dataset, found = _label_map(detector, data, samples), []
     with progress_bar() as bar:
         for sample in bar.track(samples, description="Scoring"):
-            own = detector.candidates(sample.path)
+            own = detector.candidates(sample.path, sample.region)
             labels = to_dataset[own.labels]
             found.append(replace(own, labels=labels).select(labels >= 0))
     return found
@@ -163,7 +163,7 @@ def _images_per_second(detector: Detector, samples: Sequence[Sample], threshold:
         with open_scene(sample.path) as scene:
             scene.overview(max(sample.shape), [1])  # decodes a picture
             started = time.perf_counter()
-            detector.predict(scene, threshold)
+            detector.run(scene, threshold, {}, sample.region)
         seconds.append(time.perf_counter() - started)
         if sum(seconds) > _MOST_TIMED_SECONDS:
             break

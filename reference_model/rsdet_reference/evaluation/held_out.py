@@ -59,7 +59,7 @@ def _read(path: Path, card: ModelCard, reading: dict[str, Any]) -> Dataset:
 
 def default_split(data: Dataset) -> Split:
     for split in ("test", "val"):
-        if any(sample.split == split for sample in data.samples):
+        if any(part.split == split for sample in data.samples for part in sample.parts):
             return split
     raise InputError(
         f"{data.path} has no test or val images: all count as training images, or show the same "

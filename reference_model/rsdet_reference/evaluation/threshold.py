@@ -1,24 +1,22 @@
 """Choosing the score from which a detection counts as an object."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
 
 from rsdet_reference.boxes import Detections
 from rsdet_reference.data import Sample
-from rsdet_reference.data.tiling import tile_of
+from rsdet_reference.data.tiling import inputs_in_a_scan, tile_of
 from rsdet_reference.errors import InputError
-from rsdet_reference.evaluation.matching import as_found, hits_and_alarms
-from rsdet_reference.imagery import Shape, Window, open_scene
-from rsdet_reference.imagery.scene import Part
+from rsdet_reference.evaluation.matching import hits_and_alarms
+from rsdet_reference.imagery import Shape, Window
+from rsdet_reference.imagery.regions import as_region
 from rsdet_reference.inference import Detector
 
 _LEAST_F1 = 0.1  # below it a model has learned too little for its scores to mean anything
 _LOWEST_SCORE = 0.01
-_TILES_A_SIDE = 4
+_TILES_A_SIDE = 3  # about four with their overlap
 
 
 def best_threshold(
@@ -40,14 +38,13 @@ def threshold_on(detector: Detector, samples: Sequence[Sample], most_inputs: int
     parts, found, inputs = [], [], 0.0
     for index in np.random.default_rng(0).permutation(len(samples)):
         tile = tile_of(sample := samples[index], detector.card.scale) or sample.shape
-        window = _window_on_objects(sample, tile)
-        with open_scene(sample.path) as scene:
-            try:
-                found.append(detector.predict(Part(scene, window), _LOWEST_SCORE))
-            except InputError:  # such as one too dark to tell its unit; it must not end a run
-                continue
-        parts.append(_cropped(as_found([sample], found)[0], window))
-        if (inputs := inputs + max(1, math.prod(window[2:]) / math.prod(tile))) >= most_inputs:
+        part = sample.within(as_region(_window_on_objects(sample, tile)))
+        try:
+            found.append(detector.run(part.path, _LOWEST_SCORE, {}, part.region))
+        except InputError:  # such as one too dark to tell its unit; it must not end a run
+            continue
+        parts.append(part)
+        if (inputs := inputs + inputs_in_a_scan(part, detector.card.scale)) >= most_inputs:
             break
     return best_threshold(parts, found, len(detector.class_names)) if parts else None
 
@@ -58,11 +55,3 @@ def _window_on_objects(sample: Sample, tile: Shape) -> Window:
     middle = sample.boxes[len(sample.boxes) // 2, :2].numpy() if len(sample.boxes) else 0
     corner = (middle - sides // 2).clip(0, whole - sides).astype(int)
     return Window(*corner.tolist(), *sides.tolist())
-
-
-def _cropped(sample: Sample, window: Window) -> Sample:
-    """An object that the window cuts may be found or missed."""
-    whole = sample.labelled.shifted(-window.left, -window.top)
-    parts = whole.clipped(window.width, window.height)
-    cut = (parts.sizes() < whole.sizes() - 0.5).any(dim=1)
-    return replace(sample, boxes=parts.boxes, corners=parts.corners, ignore=sample.ignore | cut)

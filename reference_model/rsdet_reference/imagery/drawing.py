@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import shapely
 from PIL import Image, ImageDraw, PngImagePlugin
 
 from rsdet_reference.boxes import Detections, Shapes
@@ -12,6 +13,8 @@ from rsdet_reference.files import PICTURE_MARK, replacing
 from rsdet_reference.imagery.lettering import Lettering, lettering_of
 from rsdet_reference.imagery.nodata import missing, saturated
 from rsdet_reference.imagery.opening import ImageLike, open_scene
+from rsdet_reference.imagery.regions import Region
+from rsdet_reference.imagery.scene import Window
 
 _COLOURS = "#ffd21f #2ee6d6 #ff6ec7 #7dff5a #ff8c1a #6cb4ff #ff5c5c #c9a0ff #ffffff #c8d96f"
 _LONGEST_SIDE = 4096
@@ -79,6 +82,16 @@ def draw_boxes(
             draw.text((x, y), texts[row], inks[row], font, stroke_width=1, stroke_fill="black")
     if legend := "\n".join(lettering.drawn_legend):
         draw.text((2, 2), legend, "white", font, stroke_width=1, stroke_fill="black")
+
+
+def draw_region(picture: Image.Image, region: Region, shown: Window, text: str = "") -> None:
+    """The outline of a region, in a picture of that window of its image."""
+    draw, zoom = ImageDraw.Draw(picture), np.divide(picture.size, shown[2:])
+    for part in shapely.get_parts(shapely.transform(region, lambda xy: (xy - shown[:2]) * zoom)):
+        for ring in shapely.get_rings(part):
+            draw.line(shapely.get_coordinates(ring).ravel().tolist(), "white", 2)
+        for x, y in part.point_on_surface().coords if text else ():
+            draw.text((x, y), text, "white", anchor="mm", stroke_width=2, stroke_fill="black")
 
 
 def _eight_bits(band: np.ndarray, nodata: float | None) -> np.ndarray:

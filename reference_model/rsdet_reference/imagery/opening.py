@@ -54,11 +54,15 @@ def open_scene(image: ImageLike) -> Iterator[Scene]:
         yield ArrayScene(_bands_first(image))
 
 
-def _open_raster(path: Path) -> AbstractContextManager[Scene]:
-    if find_spec("rasterio") is None:
+def require_geo(module: str, path: object) -> None:
+    if find_spec(module) is None:
         raise InputError(
             f"{path} needs the 'geo' extra: run pip install \".[geo]\" in a clone of rsdet-blocks"
         )
+
+
+def _open_raster(path: Path) -> AbstractContextManager[Scene]:
+    require_geo("rasterio", path)
     from rsdet_reference.imagery.raster import open_raster
 
     return open_raster(path)

@@ -5,7 +5,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import shapely
 
+WGS84 = "EPSG:4326"
 _EARTH_RADIUS = 6_371_000  # metres; a sphere is within 0.6% of WGS 84
 
 
@@ -20,21 +22,33 @@ class Place:
         """Map coordinates for (..., 2) pixel positions."""
         return points @ self.grid[:, :2].T + self.grid[:, 2]
 
+    def in_crs(self, points: np.ndarray, crs: Any) -> np.ndarray:
+        """The same in any CRS, or NaN if there is no way to it."""
+        return reprojected(self.in_own_crs(points), self.crs, crs)
+
+    def in_pixels(self, points: np.ndarray, crs: Any) -> np.ndarray:
+        """Pixel positions for (..., 2) coordinates in any CRS, or NaN if there is no way."""
+        offsets = reprojected(points, crs, self.crs) - self.grid[:, 2]
+        if self.crs.is_geographic:  # a raster's longitudes may go on past 180°
+            middle = self.grid[0, :2] @ [self.width / 2, self.height / 2]
+            offsets[..., 0] -= 360 * np.round((offsets[..., 0] - middle) / 360)
+        return offsets @ np.linalg.inv(self.grid[:, :2]).T
+
     def in_degrees(self, points: np.ndarray) -> np.ndarray | None:
         """Longitudes from -180 to 180 and latitudes, or None if the CRS has no way to WGS 84."""
-        from rasterio import Env
-        from rasterio.warp import transform
+        degrees = self.in_crs(points, WGS84)
+        if not (np.isfinite(degrees).all() and (abs(degrees[..., 1]) <= 90).all()):
+            return None
+        degrees[..., 0] -= 360 * np.round(degrees[..., 0] / 360)
+        return degrees
 
-        x, y = self.in_own_crs(points).reshape(-1, 2).T
-        try:
-            with Env():  # which keeps PROJ's complaints off the terminal
-                degrees = np.transpose(transform(self.crs, "EPSG:4326", x, y))
-        except Exception:  # PROJ's errors come as private classes
-            return None
-        if not (np.isfinite(degrees).all() and (abs(degrees[:, 1]) <= 90).all()):
-            return None
-        degrees[:, 0] -= 360 * np.round(degrees[:, 0] / 360)
-        return degrees.reshape(points.shape)
+    def footprint(self, crs: Any) -> shapely.Polygon:
+        """The ground that it covers, which is empty if there is no way to that CRS."""
+        frame = shapely.box(0, 0, self.width, self.height)
+        ring = self.in_crs(shapely.get_coordinates(frame.segmentize(frame.length / 32)), crs)
+        if not np.isfinite(ring).all():
+            return shapely.Polygon()
+        return shapely.Polygon(unwrapped(ring) if crs.is_geographic else ring)
 
     @cached_property
     def pixel_size(self) -> tuple[float, float] | None:
@@ -63,6 +77,21 @@ class Place:
         return self.in_own_crs(corners) if degrees is None else unwrapped(degrees)
 
 
+def reprojected(points: np.ndarray, source: Any, target: Any) -> np.ndarray:
+    """(..., 2) coordinates in another CRS, with east first in both, or NaN if there is no way."""
+    from rasterio import Env
+    from rasterio.warp import transform
+
+    with Env():  # which keeps PROJ's complaints off the terminal
+        if source == target:
+            return points
+        try:
+            moved = transform(source, target, *points.reshape(-1, 2).T)
+        except Exception:  # PROJ's errors come as private classes
+            return np.full(points.shape, np.nan)
+    return np.transpose(moved).reshape(points.shape)
+
+
 def unwrapped(ring: np.ndarray) -> np.ndarray:
     """A ring on the antimeridian goes on past 180°, and not around the globe."""
-    return np.column_stack([np.unwrap(ring[:, 0], period=360), ring[:, 1]])
+    return np.stack([np.unwrap(ring[..., 0], period=360), ring[..., 1]], axis=-1)

@@ -70,29 +70,6 @@ class ArrayScene(Scene):
         return cut(self._pixels, window)
 
 
-class Part(Scene):
-    """A window of a scene, as a scene of its own."""
-
-    def __init__(self, scene: Scene, window: Window) -> None:
-        self._scene, self._corner, self.name = scene, window[:2], scene.name
-        self.height, self.width, self.bands = window.height, window.width, scene.bands
-        self.dtype, self.nodata = scene.dtype, scene.nodata
-        self.has_alpha, self.colours = scene.has_alpha, scene.colours
-
-    @property
-    def place(self) -> Place | None:
-        return self._scene.place  # for the size of its pixels
-
-    def read(self, window: Window) -> np.ndarray:
-        return self._scene.read(self._moved(window))
-
-    def mask(self, window: Window) -> np.ndarray | None:
-        return self._scene.mask(self._moved(window))
-
-    def _moved(self, window: Window) -> Window:
-        return Window(window.left + self._corner[0], window.top + self._corner[1], *window[2:])
-
-
 def cut(pixels: Pixels, window: Window) -> Pixels:
     left, top, width, height = window
     return pixels[..., top : top + height, left : left + width]

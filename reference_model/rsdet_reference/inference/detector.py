@@ -16,13 +16,14 @@ from rsdet_reference.devices import pick_device
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import ImageLike, Scene, Shape, Window, open_scene
 from rsdet_reference.imagery.nodata import on_data
+from rsdet_reference.imagery.regions import Region, holds, windows_on
 from rsdet_reference.imagery.scene import cut
 from rsdet_reference.imagery.sizing import as_floats, pad, resize
 from rsdet_reference.imagery.tiles import check_overlap, tile_grid
 from rsdet_reference.inference.crowds import Crowds
 from rsdet_reference.inference.exported import ExportedModel, find_export
 from rsdet_reference.inference.merging import by_nearest_tile, merge_tiles
-from rsdet_reference.inference.scanning import ByTile, Tile, scan_grid
+from rsdet_reference.inference.scanning import ByTile, Tile, scan_tiles
 from rsdet_reference.models import DetectionModel
 from rsdet_reference.models.base import Proposer
 from rsdet_reference.models.weights import ModelCard, load_model, weights_file
@@ -102,9 +103,9 @@ class Detector:
         """
         return self.run(image, self.lowest_score(threshold), {})
 
-    def candidates(self, image: ImageLike) -> Detections:
+    def candidates(self, image: ImageLike, region: Region | None = None) -> Detections:
         """Like `predict`, with the unlikely objects that average precision needs."""
-        return self.run(image, None, {})
+        return self.run(image, None, {}, region)
 
     def tile_for(self, scene: Scene) -> Shape | None:
         """The height and width of a scene's tiles, or None if it is resized whole."""
@@ -113,8 +114,23 @@ class Detector:
         scale = self.card.scale
         return scale.tile_for(scene.shape, scene.place, scene.name) if scale else None
 
-    def run(self, image: ImageLike, threshold: float | None, by_tile: ByTile) -> Detections:
-        """`by_tile` gets each tile's detections as they come, and spares those that it has."""
+    def run(
+        self,
+        image: ImageLike,
+        threshold: float | None,
+        by_tile: ByTile,
+        region: Region | None = None,
+    ) -> Detections:
+        """`by_tile` gets each tile's detections as they come, and spares those that it has.
+
+        With a region, only its tiles are scanned, and only the objects centred in it are kept.
+        """
+        found = self._scan(image, threshold, by_tile, region)
+        return found if region is None else found.select(torch.from_numpy(holds(region, found)))
+
+    def _scan(
+        self, image: ImageLike, threshold: float | None, by_tile: ByTile, region: Region | None
+    ) -> Detections:
         with open_scene(image) as scene:
             bands = self.card.bands.for_scene(scene, self.options.bands)
             bands.check_values(scene)
@@ -129,7 +145,7 @@ class Detector:
             overlap = self.options.overlap and min(self.options.overlap, min(tile) - 1)
             batch = 8 if self.device.type == "cuda" else 1  # a CPU gains nothing from a batch
             grid = tile_grid(*scene.shape, tile, overlap)
-            found = scan_grid(grid, read, detect, batch, by_tile)
+            found = scan_tiles(windows_on(region, grid), read, detect, batch, by_tile)
             merged = merge_tiles(grid, by_nearest_tile(grid, found))
             return merged.oriented() if self.oriented else merged  # also if no tile has data
 

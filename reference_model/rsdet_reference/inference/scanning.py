@@ -12,7 +12,8 @@ from rsdet_reference.console import progress_bar
 from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.imagery import ImageLike, Window, open_scene
 from rsdet_reference.imagery.nodata import no_data, on_data
-from rsdet_reference.imagery.tiles import Grid, tile_grid
+from rsdet_reference.imagery.regions import windows_on
+from rsdet_reference.imagery.tiles import tile_grid
 from rsdet_reference.inference.merging import merge_tiles
 
 Detect = Callable[[list[Tensor]], Sequence[Detections]]
@@ -55,18 +56,19 @@ def scan(
 
     with open_scene(scene) as opened:
         grid = tile_grid(*opened.shape, tile, overlap)
-        return merge_tiles(grid, scan_grid(grid, read, detect_on_data, batch, {}))
+        return merge_tiles(
+            grid, scan_tiles(windows_on(None, grid), read, detect_on_data, batch, {})
+        )
 
 
-def scan_grid(
-    grid: Grid,
+def scan_tiles(
+    windows: Sequence[Window],
     read: Callable[[Window], Tile],
     detect: Callable[[list[Tile]], Iterable[Detections]],
     batch: int,
     found: ByTile,
 ) -> dict[Window, Detections]:
     """`found` gets each tile's detections as they come. The tiles that it has are not read."""
-    windows = [window for row in grid for window in row]
     with progress_bar(quiet=len(windows) < 50) as bar:
         left = (w for w in bar.track(windows, description="Scanning") if w not in found)
         tiles = ((w, tile) for w in left if not (tile := read(w))[1].all())

@@ -6,7 +6,7 @@ import os
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from rsdet_reference.config import DataOptions, Recipe, TrainOptions
+from rsdet_reference.config import DataOptions, ReadingOptions, Recipe, TrainOptions
 from rsdet_reference.config.changes import LENGTHS, given, model_changes
 from rsdet_reference.data import Dataset, read_dataset
 from rsdet_reference.errors import InputError
@@ -66,7 +66,7 @@ class Settings(DataOptions):
         return asdict(what) | self.model_options | asdict(self.recipe) | given(self, DataOptions)
 
     def read(self, path: PathLike, **changes: Any) -> Dataset:
-        names = ("format", "splits", "label_size", "holdout", "negatives")
+        names = ("format", "holdout", "negatives", *given(self, ReadingOptions))
         return read_dataset(path, **{name: getattr(self, name) for name in names} | changes)
 
 

@@ -1,7 +1,6 @@
 """COCO JSON: one file, or a folder with a file for each split."""
 
 import math
-import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -9,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from rsdet_reference.data.formats.listed_images import ImageFinder
+from rsdet_reference.data.formats.sniffing import mentions
 from rsdet_reference.data.labels import DAMAGED_SHAPE, Annotation, Entry, Ignore, Labels, enclosing
 from rsdet_reference.data.split_names import split_named
 from rsdet_reference.data.tree import Tree
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import list_images
-from rsdet_reference.parsing import MOST_JSON_BYTES, read_json
+from rsdet_reference.parsing import read_json
 from rsdet_reference.text import folded
 
 # These lie beside COCO's own box files, and list the same images again.
@@ -22,13 +22,7 @@ _OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "panoptic_", "s
 
 
 def find(tree: Tree) -> list[Path]:
-    def mentions_categories(path: Path) -> bool:
-        if not 0 < path.stat().st_size <= MOST_JSON_BYTES:
-            return False
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
-            return text.rfind(b'"categories"') >= 0
-
-    return [file for file in _json_files(tree) if mentions_categories(file)]
+    return [file for file in _json_files(tree) if mentions(file, b'"categories"')]
 
 
 def read(path: Path, tree: Tree) -> Labels:

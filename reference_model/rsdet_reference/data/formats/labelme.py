@@ -1,0 +1,55 @@
+"""LabelMe and X-AnyLabeling: a JSON file of shapes for each image."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from rsdet_reference.data.formats.sniffing import folders_like
+from rsdet_reference.data.labels import Annotation, Entry, Labels, around
+from rsdet_reference.data.tree import Folders, Tree
+from rsdet_reference.errors import InputError
+from rsdet_reference.parsing import numbers, read_json
+
+LOOK = rb'"(shapes|imagePath|imageData)"\s*:'
+_WITHOUT_AREA = ("point", "points", "line", "linestrip")
+
+
+def find(tree: Tree) -> Folders:
+    return folders_like(tree.files(".json"), LOOK)
+
+
+def read(path: Path, tree: Tree) -> Labels:
+    labels = Labels(path)
+    for image, file, split in tree.pairs(tree.files(".json"), labels):
+        document, annotations = read_json(file), []
+        if not (isinstance(document, dict) and isinstance(document.get("shapes"), list)):
+            raise InputError(f"{file} is not LabelMe's JSON, with a list of shapes")
+        place = "its image's size"
+        try:
+            sides = document.get("imageHeight"), document.get("imageWidth")
+            height, width = numbers(side or "0" for side in sides)
+            for index, shape in enumerate(document["shapes"]):
+                place = f"shapes[{index}]"
+                if shape.get("shape_type") in _WITHOUT_AREA:
+                    labels.note("Left out points and lines, which have no area", file)
+                else:
+                    annotations.append(_annotation(shape))
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            cause = f" has no {error}" if isinstance(error, KeyError) else f": {error}"
+            raise InputError(f"{file}: {place}{cause}") from error
+        labels.entries.append(Entry(image, annotations, split, (height, width)))
+    return labels
+
+
+def _annotation(shape: dict[str, Any]) -> Annotation:
+    """Rectangles have two corners or four, and a rotated one's are already turned."""
+    points = numbers(value for x, y in shape["points"] for value in (x, y))
+    if len(points) < 4:
+        raise ValueError("it needs two points or more")
+    if shape["label"] is None or not (name := str(shape["label"]).strip()):
+        raise ValueError("it has no label")
+    ignore: Any = "difficult" if str(shape.get("difficult")).lower() in ("true", "1") else None
+    if shape.get("shape_type") == "circle":  # its centre, and a point on its edge
+        side = 2 * math.dist(points[:2], points[2:4])
+        return Annotation(around(points[0], points[1], side, side), name, ignore)
+    return Annotation.outlined(points, name, ignore)

@@ -1,0 +1,248 @@
+"""Vector layers: GeoJSON, GeoPackage and Shapefile. Needs the `geo` extra.
+
+GDAL picks a driver by a file's content, and some drivers fetch the addresses that a file names, as
+GeoJSON's does for a CRS. So GeoJSON is read as JSON, and GDAL gets only true files of the others.
+"""
+
+import os
+import re
+import shutil
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import shapely
+from shapely.affinity import translate
+from shapely.geometry import shape
+
+from rsdet_reference.errors import InputError
+from rsdet_reference.files import any_failure_as_os_error, replacing
+from rsdet_reference.imagery.opening import require_geo
+from rsdet_reference.imagery.place import Place
+from rsdet_reference.parsing import read_json
+
+_SIGNATURES = {".gpkg": rb"SQLite format 3\0.{52}GP", ".shp": rb"\0\0\x27\x0a"}
+LAYER_SUFFIXES = (".geojson", *_SIGNATURES)
+
+Columns = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    file: Path
+    name: str
+    shapes: np.ndarray  # of shapely's geometries, with None for a feature that has none
+    columns: Columns
+    crs: Any  # rasterio's. A layer that states none is taken to have that of each scene
+
+    def __str__(self) -> str:
+        return str(self.file) + f":{self.name}" * (self.name != self.file.stem)
+
+    def shapes_on(self, place: Place) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of the features that touch a scene, and their shapes in its pixels."""
+        rows = np.unique(self._index.query(self._views_of(place))[1])
+        return rows, self._in_pixels(self.shapes[rows], place)
+
+    def areas_on(self, place: Place) -> tuple[np.ndarray, np.ndarray]:
+        """The same for polygons that may be far larger than the scene, which are cut to it."""
+        views, frame = self._views_of(place), shapely.box(0, 0, place.width, place.height)
+        which, rows = self._index.query(views)
+        # Cut first, as the scene's CRS may not reach their far ends, and bends their long sides.
+        parts = shapely.intersection(shapely.make_valid(self.shapes[rows]), views[which])
+        parts = self._in_pixels(shapely.segmentize(parts, views[0].length / 100 or 1), place)
+        parts = shapely.intersection(shapely.make_valid(parts), frame)
+        kept = shapely.area(parts) > 1
+        return rows[kept], shapely.buffer(parts[kept], 0)  # which drops stray points and lines
+
+    def require_polygons(self, option: str) -> "Layer":
+        if not (shapely.get_dimensions(self.shapes) == 2).any():
+            raise InputError(f"{option} needs polygons, and {self} has none")
+        return self
+
+    def touches_no_scene(self, place: Place) -> InputError:
+        """The error for a layer that lies elsewhere, with one scene to compare it to."""
+        crs, bounds = self.crs or place.crs, shapely.total_bounds(self.shapes)
+        footprint = place.footprint(crs)
+        where = "its CRS has no way to the scenes'"
+        if not footprint.is_empty:
+            where = f"it spans {_span(bounds)}, and a scene {_span(footprint.bounds)}"
+        cause = f"Check that its coordinates are in {_named(crs)}, east first"
+        if not crs.is_geographic and (abs(bounds) <= [180, 90] * 2).all():
+            cause = f"Its coordinates look like degrees, which those of {_named(crs)} are not"
+        if not self.crs:
+            cause = "It states no CRS, so that of the scenes was tried; set its own in a GIS"
+        return InputError(f"{self} touches no scene: {where}. {cause}")
+
+    @cached_property
+    def _index(self) -> shapely.STRtree:
+        return shapely.STRtree(self.shapes)
+
+    def _views_of(self, place: Place) -> np.ndarray:
+        """A little more than a scene's ground, on either side of the antimeridian too."""
+        footprint = place.footprint(crs := self.crs or place.crs)
+        view = footprint.envelope.buffer(footprint.length / 100).envelope
+        turns = (0, -360, 360) if crs.is_geographic else (0,)
+        return np.array([translate(view, turn) for turn in turns])
+
+    def _in_pixels(self, shapes: np.ndarray, place: Place) -> np.ndarray:
+        moved = shapely.transform(shapes, partial(place.in_pixels, crs=self.crs or place.crs))
+        if not np.isfinite(shapely.get_coordinates(moved)).all():
+            raise InputError(f"{self} has a feature that reaches beyond the CRS of a scene")
+        return moved
+
+
+def file_and_layer(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """FILE.gpkg:NAME is one layer of a file."""
+    match = re.fullmatch(r"(.+\.gpkg):(.+)", str(source), re.IGNORECASE)
+    return (Path(match[1]), match[2]) if match else (Path(source), None)
+
+
+def read_layers(source: str | os.PathLike[str]) -> list[Layer]:
+    file, name = file_and_layer(source)
+    require_geo("pyogrio", file)
+    if not file.is_file():
+        raise InputError(f"{file} does not exist; give a GeoPackage, Shapefile or GeoJSON file")
+    is_json = file.suffix.lower() in (".geojson", ".json")
+    layers = [_read_geojson(file)] if is_json else _read_with_gdal(file, name)
+    for layer in layers:
+        _check_coordinates(layer)
+    return layers
+
+
+def read_polygons(source: str | os.PathLike[str], option: str) -> Layer:
+    layers = read_layers(source)
+    if len(layers) != 1:
+        raise InputError(f"{option} takes one layer; name one of {', '.join(map(str, layers))}")
+    return layers[0].require_polygons(option)
+
+
+def write_layer(path: Path, shapes: np.ndarray, columns: Columns, crs: Any, kind: str) -> None:
+    """A GeoPackage with one layer of the file's name. `shapes` holds WKB."""
+    from pyogrio.raw import write
+
+    # GDAL reads meaning into a path's suffix and punctuation, so it gets a plain one.
+    with TemporaryDirectory() as scratch, replacing(path) as partial:
+        with any_failure_as_os_error(path):
+            write(
+                plain := Path(scratch, "layer.gpkg"),
+                shapes,
+                list(columns.values()),
+                list(columns),
+                layer=path.stem,
+                geometry_type=kind,
+                crs=crs.to_wkt(),
+                promote_to_multi=kind.startswith("Multi"),
+                dataset_options={"VERSION": "1.2"},  # older GIS warn of a newer one
+            )
+        shutil.copyfile(plain, partial)
+
+
+def _read_with_gdal(file: Path, only: str | None) -> list[Layer]:
+    import pyogrio
+    from pyogrio.util import vsi_path
+    from rasterio.crs import CRS
+
+    with file.open("rb") as opened:
+        signature = _SIGNATURES.get(file.suffix.lower())
+        if not (signature and re.match(signature, opened.read(100), re.DOTALL)):
+            raise InputError(f"{file} is no GeoPackage, Shapefile or GeoJSON; export it as one")
+    if vsi_path(path := str(file.resolve())) != path:
+        raise InputError(f"GDAL would take {path} for an address; leave out any ! ? # or ;")
+    layers = []
+    try:
+        names = [name for name, kind in pyogrio.list_layers(path) if kind]  # not styles or tables
+        if not names or only not in (None, *names):
+            raise InputError(f"{file} has no layer {only or 'of shapes'}; it has {names}")
+        for name in [only] if only else names:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # of heights, measures and open rings
+                about, _, wkb, values = pyogrio.raw.read(
+                    path, name, force_2d=True, datetime_as_string=True
+                )
+            columns = dict(zip(about["fields"], values, strict=True))
+            stated = about["crs"] and "undefined" not in about["crs"][:40].lower()
+            crs = CRS.from_user_input(about["crs"]) if stated else None
+            shapes = shapely.from_wkb(wkb, on_invalid="fix")
+            layers.append(Layer(file, name, shapes, columns, crs))
+    except (RuntimeError, UnicodeError, shapely.errors.ShapelyError) as error:
+        parts = ". A Shapefile needs its .shx and .dbf beside it" * (file.suffix.lower() == ".shp")
+        raise InputError(f"cannot read the layer {file}: {error}{parts}") from error
+    return layers
+
+
+def _read_geojson(file: Path) -> Layer:
+    document = read_json(file)
+    if not isinstance(document, dict) or document.get("type") not in (
+        "Feature",
+        "FeatureCollection",
+    ):
+        raise InputError(f"{file} is not GeoJSON, with a FeatureCollection")
+    shapes, rows = [], []
+    try:
+        for feature in document.get("features", [document]):
+            geometry = feature["geometry"]
+            own = shape(geometry) if geometry else None
+            rows.append(dict(feature.get("properties") or {}))
+            shapes.append(own)
+    except (
+        AttributeError,
+        LookupError,
+        TypeError,
+        ValueError,
+        shapely.errors.ShapelyError,
+    ) as error:
+        raise InputError(f"{file}: feature {len(shapes) + 1} can't be read: {error!r}") from error
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns = {name: _column([row.get(name) for row in rows]) for name in names}
+    flat = shapely.force_2d(np.array(shapes, object))
+    return Layer(file, file.stem, flat, columns, _crs_of(file, document.get("crs")))
+
+
+def _column(values: list[Any]) -> np.ndarray:
+    kinds = set(map(type, values))
+    if kinds <= {int, float, type(None)}:
+        return np.array(values, None if kinds == {int} else float)
+    return np.array([None if value is None else str(value) for value in values], object)
+
+
+def _crs_of(file: Path, stated: Any) -> Any:
+    """GeoJSON is in WGS 84, unless it names a CRS in the older way, as QGIS and GDAL do."""
+    from rasterio import Env
+    from rasterio.crs import CRS
+
+    if not stated or "CRS84" in str(stated):
+        return CRS.from_epsg(4326)
+    code = re.search(r"\b(EPSG|ESRI|IAU_2015)(?:[:/][\d.]*[:/]|:|', .*'code': )(\d+)", str(stated))
+    try:
+        with Env():
+            return CRS.from_authority(*code.groups())  # type: ignore[union-attr]
+    except (AttributeError, ValueError):
+        raise InputError(
+            f"{file} names its CRS by no known EPSG code, but as {str(stated)[:100]}. Nothing is "
+            "fetched; export it as a GeoPackage"
+        ) from None
+
+
+def _check_coordinates(layer: Layer) -> None:
+    points = shapely.get_coordinates(layer.shapes)
+    if not np.isfinite(points).all():
+        raise InputError(f"{layer} has coordinates that are not finite")
+    if layer.crs and layer.crs.is_geographic and (abs(points) > [360, 90]).any():
+        raise InputError(
+            f"{layer} spans {_span(shapely.total_bounds(layer.shapes))}, which can't be degrees "
+            f"east and north in its CRS, {_named(layer.crs)}. Set the right CRS in a GIS and "
+            "export it again; GeoJSON that names none counts as WGS 84"
+        )
+
+
+def _span(bounds: Any) -> str:
+    return "x {0:.8g} to {2:.8g} and y {1:.8g} to {3:.8g}".format(*bounds)
+
+
+def _named(crs: Any) -> str:
+    return ":".join(crs.to_authority() or ()) or crs.to_wkt().split('"')[1]

@@ -1,0 +1,136 @@
+"""Labelled areas, and the split of a scene by blocks."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import shapely
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from rsdet_reference import InputError, evaluate, read_dataset, train
+from rsdet_reference.data.memory import for_scoring, for_training, remember
+from rsdet_reference.data.sources import Sources
+from rsdet_reference.imagery import RGB, Window, load_image
+from rsdet_reference.imagery.regions import pixels_in
+from rsdet_reference.imagery.scale import Scale
+from rsdet_reference.models.weights import read_weights
+from tests.reference.datasets import TINY
+from tests.reference.layers import as_shapes, write_layer, write_scene
+from tests.reference.stand_ins import blob_detector
+
+# Each has a shade of its own, and the rows are staggered so that straight lines cut some.
+BOXES = [
+    [x, y, x + 20, y + 20]
+    for row in range(8)
+    for column in range(10)
+    for x, y in [(30 * column + row * 7 % 19, 30 * row + column * 3 % 8)]
+]
+SHADES = range(150, 230)
+
+
+def write_site(folder, cuts=((0, 320),), boxes=BOXES):
+    for left, width in cuts:
+        write_scene(folder / f"at{left}.tif", BOXES, left, width, 250, SHADES)
+    write_layer(folder / "a.gpkg", as_shapes(boxes))
+    return folder
+
+
+def shades_of(samples):
+    return {
+        load_image(s.path)[0, int(y), int(x)].item()
+        for s in samples
+        for x, y in s.objects.centres()
+    }
+
+
+def shown_in_training(data, tile=96):
+    """Augmentation gets no pixels but these."""
+    torch.manual_seed(0)
+    sources = Sources(data.split("train"), RGB, tile and Scale(tile), 10**8)
+    tiles = [sources.load(index % len(sources))[0] for index in range(60 if tile else 3)]
+    return set(SHADES) & {shade for image in tiles for shade in image.unique().tolist()}
+
+
+@pytest.mark.parametrize("cuts", [[(0, 320)], [(0, 160), (80, 160), (160, 160)]])
+@pytest.mark.parametrize("tile", [96, None])
+def test_training_shows_no_pixel_of_a_held_out_object(tmp_path, cuts, tile):
+    data = read_dataset(write_site(tmp_path, cuts), holdout=True)
+    test, val = (shades_of(data.split(split)) for split in ("test", "val"))
+    assert 12 <= len(test) <= 20
+    assert 5 <= len(val - test) == len(val) <= 12
+    assert shown_in_training(data, tile) == set(SHADES) - test - val
+    assert shades_of(read_dataset(tmp_path).split("test")) == test
+    assert not read_dataset(tmp_path, splits={"train": "."}).split("test")
+
+
+def test_weights_keep_their_blocks_when_labels_and_scenes_change(tmp_path):
+    first = read_dataset(write_site(tmp_path / "first"))
+    test, memory = shades_of(first.split("test")), remember(first, {})
+    corrected = [[x1 + 1, y1, x2 + 1, y2] for x1, y1, x2, y2 in BOXES[15:]]
+    second = read_dataset(write_site(tmp_path / "second", [(0, 320), (100, 220)], corrected))
+    assert shades_of(second.split("test")) - test
+    scored = for_scoring(second, memory, holdout=False).split("test")
+    assert shades_of(scored) == test & set(SHADES[15:])
+    second = for_training(second, memory)
+    assert not shown_in_training(second) & test
+
+    other = read_dataset(write_site(tmp_path / "other", [(5, 300)]))
+    assert len(shades_of(for_scoring(other, memory, False).split("test"))) == len(BOXES)
+    later = remember(for_training(other, memory), remember(second, memory))
+    assert shades_of(for_scoring(first, later, False).split("test")) == test
+    everything = remember(read_dataset(first.path, splits={"train": "."}), memory)
+    assert not for_scoring(first, everything, False).split("test")
+
+
+def test_a_run_resumes_and_is_scored_on_its_blocks(tmp_path):
+    scene = write_site(tmp_path / "site") / "at0.tif"
+    labels = write_layer(tmp_path / "b.gpkg", as_shapes(BOXES), kind=["a"] * 80, type=["b"] * 80)
+    options = TINY | {"labels": labels, "class_field": "kind", "tile": 160, "epochs": 2}
+    train(scene, tmp_path / "run", stop_after=1, **options)
+    card = read_weights(train(scene, tmp_path / "run", resume=True))[1]
+    write_layer(scene.with_name("a.gpkg"), as_shapes(BOXES), layer="a")
+    report = evaluate(blob_detector(scale=Scale(96), split=card.split), scene).report()
+    assert (report["objects"], report["precision"], report["recall"]) == (16, 1, 1)
+
+
+def test_a_picture_without_a_crs_is_split_too_and_keeps_its_rare_class(tmp_path):
+    Image.new("RGB", (320, 250)).save(tmp_path / "a.png")
+    for rare in range(0, 80, 9):
+        rows = [f"a.png,{str(box)[1:-1]},{'ab'[n == rare]}" for n, box in enumerate(BOXES)]
+        (tmp_path / "a.csv").write_text("\n".join(rows))
+        data = read_dataset(tmp_path)
+        assert len(data.samples[0].boxes) == 80
+        assert data.split("test")[0].objects.labels.tolist() == [0] * 16
+
+
+def test_unlabelled_ground_is_neither_taught_nor_scored(tmp_path):
+    done = [box for box in BOXES if box[0] + box[2] < 2 * 150]
+    site = write_site(tmp_path / "site", [(0, 320), (400, 50)], done)
+    areas = write_layer(
+        tmp_path / "done.shp", as_shapes([[0, 0, 150, 250]], "EPSG:4326"), "EPSG:4326"
+    )
+    data = read_dataset(site, areas=areas, splits={"train": "."})
+    assert len(data.samples) == 1
+    beyond = {shade for shade, box in zip(SHADES, BOXES, strict=True) if box[0] >= 150}
+    assert shades_of(data.samples) <= shown_in_training(data) <= set(SHADES) - beyond
+
+    detector = blob_detector(scale=Scale(96))
+    report = evaluate(detector, data, split="train").report()
+    assert (report["objects"], report["precision"], report["recall"]) == (len(done), 1, 1)
+    assert evaluate(detector, site, split="train").report()["precision"] < 0.7
+    detector.card = replace(detector.card, split=remember(read_dataset(site, areas=areas), {}))
+    assert evaluate(detector, site).report()["precision"] == 1
+    with pytest.raises(InputError, match=r"far\.shp touches no scene"):
+        read_dataset(site, areas=write_layer(tmp_path / "far.shp", as_shapes([[900, 0, 990, 9]])))
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(*[st.integers(-10, 50)] * 2), min_size=3, max_size=9))
+def test_a_regions_pixels_are_those_whose_centres_it_holds(points):
+    region = shapely.make_valid(shapely.Polygon(np.add(points, [0.013, 0.0071]))).buffer(0)
+    region ^= shapely.box(10, 10, 20, 25)
+    ys, xs = np.mgrid[5:35, 3:43] + 0.5
+    assert (pixels_in(region, Window(3, 5, 40, 30)) == shapely.contains_xy(region, xs, ys)).all()
