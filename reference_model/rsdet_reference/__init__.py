@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rsdet_reference.data.check import check_dataset
     from rsdet_reference.demo import run_demo
     from rsdet_reference.errors import InputError
-    from rsdet_reference.evaluation import evaluate, score_detections
+    from rsdet_reference.evaluation.evaluate import evaluate, score_detections
     from rsdet_reference.exporting import export
     from rsdet_reference.inference import Detector, predict_files, scan
     from rsdet_reference.models import build_model

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms, box_iou
 
-import rsdet_reference.polygons as polygons
+from rsdet_reference import polygons
 
 AREA_LIMITS = (32.0**2, 96.0**2)  # COCO's, between small, medium and large
 _ENOUGH = 0.3  # of an object, for a window to show it

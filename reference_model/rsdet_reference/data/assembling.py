@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-import rsdet_reference.polygons as polygons
+from rsdet_reference import polygons
 from rsdet_reference.config import LabelSize
 from rsdet_reference.data.dataset import Dataset, Problem, Sample
 from rsdet_reference.data.fitting import fitted, refuse_other_units

@@ -14,7 +14,7 @@ import numpy as np
 import shapely
 import torch
 
-import rsdet_reference.polygons as polygons
+from rsdet_reference import polygons
 from rsdet_reference.boxes import Detections
 from rsdet_reference.imagery import Window
 from rsdet_reference.imagery.tiles import Grid
