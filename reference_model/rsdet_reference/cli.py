@@ -1,8 +1,9 @@
 """The commands. Each turns its options into one call, and prints the result."""
 
+import sys
 from collections.abc import Sequence
 from importlib.metadata import version
-from json import dumps
+from json import dump
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -121,7 +122,7 @@ def check(
     Parameters
     ----------
     data
-        A dataset's folder, its COCO JSON file or data.yaml, or one labelled image.
+        A dataset's folder, its one file of labels or data.yaml, or one labelled image or scene.
     out
         The folder for the contact sheet; by default a new one under runs/.
     format
@@ -168,7 +169,7 @@ def train(
     Parameters
     ----------
     data
-        A dataset's folder, its COCO JSON file or data.yaml, or one labelled image.
+        A dataset's folder, its one file of labels or data.yaml, or one labelled image or scene.
     out
         The run's folder; by default a new one under runs/.
     config
@@ -194,6 +195,7 @@ def evaluate(
     split: str | None = None,
     threshold: float | None = None,
     plots: Path | None = None,
+    errors: Path | None = None,
     dota: Path | None = None,
     format: Format | None = None,
     reading: Reading = None,
@@ -207,13 +209,15 @@ def evaluate(
     weights
         A model.safetensors, an exported file, or the run's folder.
     data
-        A dataset's folder, its COCO JSON file or data.yaml, or one labelled image.
+        A dataset's folder, its one file of labels or data.yaml, or one labelled image or scene.
     split
         train, val, test, or any list or folder of the dataset; by default test, or else val.
     threshold
         The lowest score that counts for precision, recall and miss rates; by default the model's.
     plots
         A folder for pictures of the precision-recall curves and the confusion matrix.
+    errors
+        A folder for hits, misses and false alarms: pictures, worst first, and a layer.
     dota
         A folder for the detections as DOTA's Task 1 files.
     format
@@ -221,6 +225,10 @@ def evaluate(
     json
         Print the scores as JSON, from 0 to 1.
     """
+    from rsdet_reference.evaluation.error_views import refuse_used  # late, as --help needs no torch
+
+    if errors:
+        refuse_used(errors)
     detector = api.Detector.load(weights, **_given(loading))
     evaluation = api.evaluate(
         detector, data, split=split, threshold=threshold, format=format, **_given(reading)
@@ -230,8 +238,12 @@ def evaluate(
         evaluation.save_dota(dota)
     if plots:
         evaluation.save_plots(plots)
-        _print_legend(evaluation.dataset.class_names)
         say(f"The plots are in {plots}")
+    if errors:
+        evaluation.save_errors(errors)
+        say(f"The hits, misses and false alarms are in {errors}")
+    if plots or errors:
+        _print_legend(evaluation.dataset.class_names)
 
 
 @app.command
@@ -241,12 +253,13 @@ def predict(
     *,
     out: Path | None = None,
     threshold: float | None = None,
+    zones: str | None = None,
     resume: Flag = False,
     overwrite: Flag = False,
     loading: Loading = None,
     json: Flag = False,
 ) -> int:
-    """Find objects in images or scenes, and write them as JSON, CSV, GeoJSON and pictures.
+    """Find objects in images or scenes, and write them as JSON, CSV, map layers and pictures.
 
     Parameters
     ----------
@@ -258,6 +271,8 @@ def predict(
         The folder for the results; by default a new one under runs/.
     threshold
         The lowest score to keep; by default the one that training chose.
+    zones
+        A layer of polygons. Only their ground is scanned, and counts.csv has the objects in each.
     resume
         Keep the images and tiles that are done in OUT, and go on with the rest.
     overwrite
@@ -267,7 +282,7 @@ def predict(
     """
     detector = api.Detector.load(weights, **_given(loading))
     result = api.predict_files(
-        detector, source, out, threshold=threshold, overwrite=overwrite, resume=resume
+        detector, source, out, threshold=threshold, zones=zones, overwrite=overwrite, resume=resume
     )
     images, failures = result.report["images"], result.report["failures"]
     if json:
@@ -276,7 +291,9 @@ def predict(
         say(f"rsdet: {failure}")
     _print_legend(detector.class_names)
     objects = sum(len(image["detections"]) for image in images)
-    say(f"Images: {len(images)}. Objects: {objects}. The results are in {result.out}")
+    on_the_map = result.report["map"]["objects"] if result.report["map"] else objects
+    once = f", and {on_the_map} on the map" * (on_the_map != objects)
+    say(f"Images: {len(images)}. Objects: {objects}{once}. The results are in {result.out}")
     return 1 if failures else 0
 
 
@@ -349,7 +366,7 @@ def ablate(
     Parameters
     ----------
     data
-        A dataset's folder, its COCO JSON file or data.yaml, or one labelled image.
+        A dataset's folder, its one file of labels or data.yaml, or one labelled image or scene.
     out
         The ablation's folder. The same command goes on where it stopped.
     config
@@ -395,4 +412,5 @@ def _print_legend(class_names: Sequence[str]) -> None:
 
 
 def _print_json(report: dict[str, Any]) -> None:
-    print(dumps(report, indent=2))
+    dump(report, sys.stdout, indent=2)  # piece by piece, as there may be a million detections
+    print()

@@ -59,6 +59,28 @@ def write_json(path: Path, document: object, indent: int | None = None) -> None:
         partial.write_text(json.dumps(document, indent=indent))
 
 
+def stream_json(path: Path, document: object) -> None:
+    """Each iterator in it becomes a list with an item a line, and is never whole in memory."""
+    with replacing(path) as partial, partial.open("w") as file:
+        file.writelines(_json_pieces(document))
+
+
+def _json_pieces(value: object) -> Iterator[str]:
+    if isinstance(value, Iterator):
+        yield "["
+        for index, item in enumerate(value):
+            yield ",\n" if index else "\n"
+            yield from _json_pieces(item)
+        yield "]"
+    elif isinstance(value, dict) and any(hasattr(own, "__next__") for own in value.values()):
+        for index, (key, own) in enumerate(value.items()):
+            yield f"{', ' if index else '{'}{json.dumps(key)}: "
+            yield from _json_pieces(own)
+        yield "}"
+    else:
+        yield json.dumps(value)
+
+
 def save_figure(figure: Any, path: Path, **options: Any) -> None:
     with replacing(path) as partial:
         figure.savefig(partial, format="png", metadata={"Software": PICTURE_MARK}, **options)

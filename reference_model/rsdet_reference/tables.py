@@ -27,9 +27,16 @@ def print_evaluation(report: dict[str, Any]) -> None:
         f"{_percent(report['AP50_11_point'])} from 11"
     )
     _print(
-        ["class", "objects", "AP50", "AP"],
+        ["class", "objects", "AP50", "AP", "counted", "error of the count"],
         (
-            [row["class"], str(row["objects"]), _percent(row["AP50"]), _percent(row["AP"])]
+            [
+                row["class"],
+                str(row["objects"]),
+                _percent(row["AP50"]),
+                _percent(row["AP"]),
+                str(row["counted"]),
+                _percent(row["count_error"], "+"),
+            ]
             for row in report["per_class"]
         ),
     )
@@ -46,6 +53,8 @@ def print_evaluation(report: dict[str, Any]) -> None:
         f"At IoU {report['iou']:g} and score {report['threshold']:g}: "
         f"precision {_percent(report['precision'])}, recall {_percent(report['recall'])}, "
         f"missed {_percent(report['miss_rate'])}\n"
+        f"Counted {report['counted']:,} for {report['objects']:,} objects, "
+        f"off by {report['count_mae']:.1f} an image on average\n"
         f"{report['images_per_second']:.1f} images per second, at batch 1"
     )
 
@@ -124,5 +133,5 @@ def _print(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     results.print(table)
 
 
-def _percent(value: float | None) -> str:
-    return "–" if value is None else f"{100 * value:.1f}"
+def _percent(value: float | None, sign: str = "") -> str:
+    return "–" if value is None else f"{100 * value:{sign}.1f}"

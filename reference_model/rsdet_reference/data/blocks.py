@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import shapely
@@ -70,8 +71,7 @@ def _frame(sample: Sample) -> Region:
 def _moved(shapes: np.ndarray, source: Sample, target: Sample) -> np.ndarray:
     if source is target or not (source.place and target.place):
         return shapes
-    own, other = source.place, target.place
-    return shapely.transform(shapes, lambda xy: other.in_pixels(own.in_own_crs(xy), own.crs))
+    return shapely.transform(shapes, partial(source.place.onto, target.place))
 
 
 def _divided(

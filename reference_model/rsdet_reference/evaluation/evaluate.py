@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 import torch
@@ -15,9 +15,17 @@ from rsdet_reference.console import progress_bar
 from rsdet_reference.data import Dataset, Sample, Split
 from rsdet_reference.errors import InputError
 from rsdet_reference.evaluation.coco_metrics import CocoMetrics, coco_metrics
+from rsdet_reference.evaluation.error_views import save_errors
 from rsdet_reference.evaluation.held_out import scored_images
-from rsdet_reference.evaluation.matching import IOU, Tally, tally
-from rsdet_reference.evaluation.plots import save_plots
+from rsdet_reference.evaluation.matching import (
+    FALSE_ALARM,
+    IOU,
+    MISS,
+    Tally,
+    hits_and_alarms,
+    tally,
+)
+from rsdet_reference.evaluation.plots import ByScore, save_plots
 from rsdet_reference.evaluation.size_metrics import metrics_by_share, share_of
 from rsdet_reference.evaluation.voc_metrics import voc_metrics
 from rsdet_reference.files import replacing
@@ -46,6 +54,11 @@ class Evaluation:
         """The figures as `rsdet eval --json` prints them."""
         hits, objects = int(self.tally.found.sum()), self.tally.confusion.sum(dim=1).tolist()
         classes = zip(self.dataset.class_names, self.dataset.class_ids, strict=True)
+        counted, outcomes = (
+            self.tally.confusion.sum(dim=0).tolist(),
+            (o for _, o in self.tally.judged),
+        )
+        excess = [int((own == FALSE_ALARM).sum() - (own == MISS).sum()) for own in outcomes]
         return {
             **self.coco.summary,
             **self.voc,
@@ -60,11 +73,16 @@ class Evaluation:
             "precision": share_of(hits, hits + self.tally.false_alarms),
             "recall": share_of(hits, len(self.tally.found)),
             "miss_rate": share_of(len(self.tally.found) - hits, len(self.tally.found)),
+            "counted": hits + self.tally.false_alarms,
+            "count_error": share_of(sum(excess), len(self.tally.found)),
+            "count_mae": fmean(map(abs, excess)),
             "images_per_second": self.images_per_second,
             "by_size": self.by_size,
             "per_class": [
                 {"class": name, "category_id": category, "objects": objects[label]}
                 | self.coco.per_class[label]
+                | {"counted": counted[label]}
+                | {"count_error": share_of(counted[label] - objects[label], objects[label])}
                 for label, (name, category) in enumerate(classes)
             ],
             "notes": self.dataset.notes,
@@ -73,7 +91,14 @@ class Evaluation:
     def save_plots(self, folder: str | os.PathLike[str]) -> None:
         """Write precision_recall.png and confusion_matrix.png."""
         names, confusion = self.dataset.class_names, self.tally.confusion.numpy()
-        save_plots(Path(folder), names, self.coco.curves, confusion, self.threshold)
+        samples, objects = self.dataset.split(self.split), len(self.tally.found)
+        scores, hits = (part.numpy() for part in hits_and_alarms(samples, self.found, len(names)))
+        by_score = ByScore(scores, hits.cumsum(), objects)
+        save_plots(Path(folder), names, self.coco.curves, by_score, confusion, self.threshold)
+
+    def save_errors(self, folder: str | os.PathLike[str]) -> None:
+        """Draw hits, misses and false alarms, worst image first, and map them where possible."""
+        save_errors(Path(folder), self.dataset, self.dataset.split(self.split), self.tally.judged)
 
     def save_dota(self, folder: str | os.PathLike[str]) -> None:
         """Write DOTA's Task 1 files, one for each class, with all the detections."""
@@ -106,7 +131,7 @@ def evaluate(
             dataset, such as test_inshore.
         threshold: The lowest score that counts for precision, recall and the miss rates; by
             default the model's own.
-        reading: `format`, `splits` and `label_size`, as for `read_dataset`.
+        reading: Options of `read_dataset`, such as `labels` or `splits`.
     """
     if not isinstance(detector, Detector):
         detector = Detector.load(detector)

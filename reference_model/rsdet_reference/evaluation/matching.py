@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +11,15 @@ from rsdet_reference.boxes import Detections, Objects
 from rsdet_reference.data import Sample
 
 IOU = 0.5
+OUTCOMES = ("false alarm", "hit", "miss")
+FALSE_ALARM, HIT, MISS = range(3)
+
+
+class Judged(NamedTuple):
+    """An image's detections that count, and then its missed objects, whose score is NaN."""
+
+    shapes: Detections
+    outcomes: Tensor
 
 
 @dataclass(frozen=True)
@@ -17,6 +27,7 @@ class Tally:
     found: Tensor  # for every object of every image, whether a detection of its class matches it
     false_alarms: int
     confusion: Tensor  # [true class, detected class]; the last of each stands for none
+    judged: list[Judged]
 
 
 def as_found(samples: Sequence[Sample], found: Sequence[Detections]) -> Sequence[Sample]:
@@ -28,7 +39,7 @@ def as_found(samples: Sequence[Sample], found: Sequence[Detections]) -> Sequence
 
 def tally(samples: Sequence[Sample], found: Sequence[Detections], num_classes: int) -> Tally:
     """Match detections to objects, best score first, each object at most once."""
-    hits, false_alarms = [], 0
+    hits, false_alarms, judged = [], 0, []
     confusion = torch.zeros(num_classes + 1, num_classes + 1, dtype=torch.int64)
     for sample, detections in zip(as_found(samples, found), found, strict=True):
         labels = sample.objects.labels
@@ -37,6 +48,12 @@ def tally(samples: Sequence[Sample], found: Sequence[Detections], num_classes: i
         hits.append(hit)
         spare = counts & (matches < 0)
         false_alarms += int(spare.sum())
+        lost = sample.objects.select(~hit)
+        misses = Detections(lost.boxes, lost.labels * torch.nan, lost.labels, lost.corners)
+        outcomes = torch.where(spare, FALSE_ALARM, HIT)[counts], torch.full_like(lost.labels, MISS)
+        judged.append(
+            Judged(Detections.join([detections.select(counts), misses]), torch.cat(outcomes))
+        )
 
         # What is left over on both sides may pair up as a mistaken class.
         overlaps = detections.overlaps(sample.objects)
@@ -46,7 +63,7 @@ def tally(samples: Sequence[Sample], found: Sequence[Detections], num_classes: i
         rows = torch.cat([true[counts], missed])
         columns = torch.cat([detections.labels[counts], torch.full_like(missed, num_classes)])
         confusion.index_put_((rows, columns), torch.tensor(1), accumulate=True)
-    return Tally(torch.cat(hits), false_alarms, confusion)
+    return Tally(torch.cat(hits), false_alarms, confusion, judged)
 
 
 def hits_and_alarms(

@@ -14,9 +14,10 @@ from rsdet_reference.imagery.lettering import Lettering, lettering_of
 from rsdet_reference.imagery.nodata import missing, saturated
 from rsdet_reference.imagery.opening import ImageLike, open_scene
 from rsdet_reference.imagery.regions import Region
-from rsdet_reference.imagery.scene import Window
+from rsdet_reference.imagery.scene import ArrayScene, Window
 
-_COLOURS = "#ffd21f #2ee6d6 #ff6ec7 #7dff5a #ff8c1a #6cb4ff #ff5c5c #c9a0ff #ffffff #c8d96f"
+_PALETTE = "#ffd21f #2ee6d6 #ff6ec7 #7dff5a #ff8c1a #6cb4ff #ff5c5c #c9a0ff #ffffff #c8d96f"
+COLOURS = _PALETTE.split()
 _LONGEST_SIDE = 4096
 _MOST_TEXTS = 50  # more would hide the picture
 
@@ -43,12 +44,13 @@ def save_picture(picture: Image.Image, path: Path) -> None:
             picture.save(partial, "JPEG", quality=92, comment=PICTURE_MARK)
 
 
-def preview(image: ImageLike, side: int) -> Image.Image:
+def preview(image: ImageLike, side: int, window: Window | None = None) -> Image.Image:
     """A scene's colours, or else its first bands, as 8-bit RGB no longer than `side`."""
     with open_scene(image) as scene:
         bands = scene.colours or ((1, 2, 3) if scene.bands > 2 else (1, 1, 1))
-        step = math.ceil(max(scene.height, scene.width) / side)
-        shown = [_eight_bits(band, scene.nodata) for band in scene.overview(step, bands)]
+        part = ArrayScene(scene.read(window)) if window else scene
+        step = math.ceil(max(part.shape) / side)
+        shown = [_eight_bits(band, scene.nodata) for band in part.overview(step, bands)]
     return Image.fromarray(np.dstack(shown))
 
 
@@ -60,22 +62,25 @@ def draw_boxes(
     In a crowd only each class's first box gets its text.
     """
     draw, font = ImageDraw.Draw(picture), lettering.font(max(10, max(picture.size) // 95))
-    labels, boxes, outlines = (p.tolist() for p in (shapes.labels, shapes.boxes, shapes.outlines()))
-    colours, crowded = _COLOURS.split(), len(boxes) > _MOST_TEXTS
+    labels, boxes, outlines = (
+        shapes.labels.tolist(),
+        *(p.numpy(force=True) for p in (shapes.boxes, shapes.outlines())),
+    )
+    crowded = len(boxes) > _MOST_TEXTS
     firsts = {label: row for row, label in reversed(list(enumerate(labels)))}
-    inks = [colours[label % len(colours)] if label >= 0 else "#a0a0a0" for label in labels]
+    inks = [COLOURS[label % len(COLOURS)] if label >= 0 else "#a0a0a0" for label in labels]
     line = 1 if crowded else max(2, max(picture.size) // 600)
     for row in reversed(range(len(boxes))):
         if shapes.corners is None:
-            draw.rectangle(boxes[row], outline=inks[row], width=line)
+            draw.rectangle(boxes[row].tolist(), outline=inks[row], width=line)
         else:  # round to the second corner again, so that the first has a joint too
-            ring = [tuple(corner) for corner in outlines[row] + outlines[row][:2]]
+            ring = list(map(tuple, outlines[row, [0, 1, 2, 3, 0, 1]].tolist()))
             draw.line(ring, inks[row], line, joint="curve")
 
     taken: list[tuple[float, ...]] = []
     for row in sorted(firsts.values()) if crowded else range(len(boxes)):
         _, _, width, height = draw.textbbox((0, 0), texts[row], font)
-        x, y = min(outlines[row], key=lambda corner: corner[::-1])  # the highest
+        x, y = min(outlines[row].tolist(), key=lambda corner: corner[::-1])  # the highest
         x, y = max(0, min(x, picture.width - width)), max(0, y - height - 2)
         if not any(x1 - width < x < x2 and y1 - height < y < y2 for x1, y1, x2, y2 in taken):
             taken.append((x, y, x + width, y + height))

@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -59,6 +59,17 @@ class Layer:
         kept = shapely.area(parts) > 1
         return rows[kept], shapely.buffer(parts[kept], 0)  # which drops stray points and lines
 
+    def shares_on(self, places: Sequence[Place]) -> np.ndarray:
+        """How much of each polygon the scenes cover, from 0 to 1."""
+        crs, shapes = self.crs or places[0].crs, shapely.make_valid(self.shapes)
+        ground = shapely.union_all([part for p in places for part in _turns(p.footprint(crs), crs)])
+        shapely.prepare(ground)
+        shares = shapely.covers(ground, shapes).astype(float)
+        cut = shapely.intersects(ground, shapes) & (shares == 0) & (shapely.area(shapes) > 0)
+        shares[cut] = shapely.area(shapely.intersection(shapes[cut], ground))
+        shares[cut] /= shapely.area(shapes[cut])
+        return shares
+
     def require_polygons(self, option: str) -> "Layer":
         if not (shapely.get_dimensions(self.shapes) == 2).any():
             raise InputError(f"{option} needs polygons, and {self} has none")
@@ -83,17 +94,20 @@ class Layer:
         return shapely.STRtree(self.shapes)
 
     def _views_of(self, place: Place) -> np.ndarray:
-        """A little more than a scene's ground, on either side of the antimeridian too."""
+        """A little more than a scene's ground."""
         footprint = place.footprint(crs := self.crs or place.crs)
-        view = footprint.envelope.buffer(footprint.length / 100).envelope
-        turns = (0, -360, 360) if crs.is_geographic else (0,)
-        return np.array([translate(view, turn) for turn in turns])
+        return _turns(footprint.envelope.buffer(footprint.length / 100).envelope, crs)
 
     def _in_pixels(self, shapes: np.ndarray, place: Place) -> np.ndarray:
         moved = shapely.transform(shapes, partial(place.in_pixels, crs=self.crs or place.crs))
         if not np.isfinite(shapely.get_coordinates(moved)).all():
             raise InputError(f"{self} has a feature that reaches beyond the CRS of a scene")
         return moved
+
+
+def _turns(ground: shapely.Geometry, crs: Any) -> np.ndarray:
+    """In degrees, the same ground also lies on the other side of the antimeridian."""
+    return np.array([translate(ground, x) for x in ((0, -360, 360) if crs.is_geographic else [0])])
 
 
 def file_and_layer(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
@@ -140,6 +154,8 @@ def write_layer(path: Path, shapes: np.ndarray, columns: Columns, crs: Any, kind
                 dataset_options={"VERSION": "1.2"},  # older GIS warn of a newer one
             )
         shutil.copyfile(plain, partial)
+        for leftover in ("-wal", "-shm"):  # SQLite would apply an older file's edits to this one
+            Path(f"{path}{leftover}").unlink(missing_ok=True)
 
 
 def _read_with_gdal(file: Path, only: str | None) -> list[Layer]:

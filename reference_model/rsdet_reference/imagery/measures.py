@@ -2,6 +2,7 @@
 
 import numpy as np
 
+MEASURES = ("length_m", "width_m", "axis_degrees")
 _RADIUS, _ECCENTRICITY_SQUARED = 6_378_137, 6.694_379_990_14e-3  # of WGS 84
 
 

@@ -34,6 +34,10 @@ class Place:
             offsets[..., 0] -= 360 * np.round((offsets[..., 0] - middle) / 360)
         return offsets @ np.linalg.inv(self.grid[:, :2]).T
 
+    def onto(self, other: "Place", points: np.ndarray) -> np.ndarray:
+        """Another raster's pixel positions for the same ground."""
+        return points if other is self else other.in_pixels(self.in_own_crs(points), self.crs)
+
     def in_degrees(self, points: np.ndarray) -> np.ndarray | None:
         """Longitudes from -180 to 180 and latitudes, or None if the CRS has no way to WGS 84."""
         degrees = self.in_crs(points, WGS84)
@@ -85,11 +89,12 @@ def reprojected(points: np.ndarray, source: Any, target: Any) -> np.ndarray:
     with Env():  # which keeps PROJ's complaints off the terminal
         if source == target:
             return points
-        try:
-            moved = transform(source, target, *points.reshape(-1, 2).T)
+        try:  # in pieces, since it answers with lists
+            pieces = np.array_split(points.reshape(-1, 2), points.size // 2**18 + 1)
+            moved = np.hstack([transform(source, target, *piece.T) for piece in pieces])
         except Exception:  # PROJ's errors come as private classes
             return np.full(points.shape, np.nan)
-    return np.transpose(moved).reshape(points.shape)
+    return moved.T.reshape(points.shape)
 
 
 def unwrapped(ring: np.ndarray) -> np.ndarray:

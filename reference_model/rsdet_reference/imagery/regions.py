@@ -14,11 +14,11 @@ from rsdet_reference.imagery.scene import Window
 
 Region: TypeAlias = shapely.Geometry
 
-_NUDGE = 1e-3  # pixels, so that a centre on the line between two regions lies in just one
+NUDGE = 1e-3  # pixels, so that a centre on the line between two regions lies in just one
 
 
 def centres_of(shapes: Shapes) -> np.ndarray:
-    return shapes.centres().double().numpy() + _NUDGE
+    return shapes.centres().double().numpy() + NUDGE
 
 
 def frames_of(shapes: Shapes) -> np.ndarray:

@@ -19,9 +19,9 @@ from rsdet_reference.boxes import Detections
 from rsdet_reference.imagery import Window
 from rsdet_reference.imagery.tiles import Grid
 
-_SAME_IOU = 0.5
+SAME_IOU = 0.5
 _EXACT_IOU = 0.99
-_FRAGMENT_INSIDE = 0.6  # a fragment with this share of itself in a box belongs to it
+FRAGMENT_INSIDE = 0.6  # a fragment with this share of itself in a box belongs to it
 _SLACK = 1  # pixels around a box, which keep the overlap of slivers meaningful
 _SEAM_SHARE = 0.01  # a box that ends this near a seam, in tiles, may have been cut
 _REACH = 2  # the last tile of a row can overlap the one before its neighbour
@@ -56,7 +56,7 @@ def merge_tiles(grid: Sequence[Sequence[Window]], found: Mapping[Window, Detecti
     ]
     every = np.concatenate([np.zeros((0, 3)), *links])
     exact = np.isin(np.arange(sum(counts)), every[every[:, 0] > 1, 1:])
-    return _one_box_each(all_boxes, _objects(all_boxes.tile, every), exact)
+    return _one_box_each(all_boxes, linked_objects(all_boxes.tile, every), exact)
 
 
 def by_nearest_tile(grid: Grid, found: Mapping[Window, Detections]) -> dict[Window, Detections]:
@@ -132,8 +132,8 @@ def _links(found: _Boxes, a: np.ndarray, b: np.ndarray, shared: np.ndarray) -> n
     strength = np.where(iou > _EXACT_IOU, exact, likely)
     # Last, a badly drawn fragment joins the box that it lies in.
     fragment = np.maximum(found.cut[a] * common / area_a, found.cut[b] * common / area_b)
-    strength = np.where(iou >= _SAME_IOU, strength, likely - 1)
-    return np.column_stack([strength, a, b])[(iou >= _SAME_IOU) | (fragment >= _FRAGMENT_INSIDE)]
+    strength = np.where(iou >= SAME_IOU, strength, likely - 1)
+    return np.column_stack([strength, a, b])[(iou >= SAME_IOU) | (fragment >= FRAGMENT_INSIDE)]
 
 
 def _within(boxes: np.ndarray, rows: np.ndarray, area: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -156,7 +156,7 @@ def _polygons_within(corners: np.ndarray, rows: np.ndarray, area: np.ndarray) ->
     return shapely.buffer(parts, _SLACK, quad_segs=1)[repeats]
 
 
-def _objects(tile: np.ndarray, links: np.ndarray) -> np.ndarray:
+def linked_objects(tile: np.ndarray, links: np.ndarray) -> np.ndarray:
     """An object's number for each box. The strongest links go first, to one box from a tile."""
     tiles, numbers = tile.tolist(), list(range(len(tile)))
     members: dict[int, dict[int, int]] = {}  # for each joined object, its box in each tile

@@ -15,15 +15,14 @@ from shapely.geometry import mapping
 from shapely.geometry.polygon import orient
 
 from rsdet_reference.boxes import Detections
-from rsdet_reference.files import replacing, write_json
-from rsdet_reference.imagery.measures import measures
+from rsdet_reference.files import replacing, stream_json
+from rsdet_reference.imagery.measures import MEASURES, measures
 from rsdet_reference.imagery.place import Place, unwrapped
 from rsdet_reference.inference.dota_results import task_1_files
 from rsdet_reference.models.weights import ModelCard
 from rsdet_reference.text import as_cell
 
 _COLUMNS = "image class category_id score x1 y1 x2 y2 longitude latitude"
-_MEASURES = ("length_m", "width_m", "axis_degrees")
 _CORNERS = [f"corner{number}_{axis}" for number in range(1, 5) for axis in "xy"]
 
 Record = dict[str, Any]  # an image or a detection, as predictions.json has them
@@ -53,28 +52,31 @@ def write_csv(path: Path, images: Sequence[Record], oriented: bool) -> None:
 def as_csv(images: Sequence[Record], oriented: bool, header: bool = True) -> bytes:
     writer = csv.writer(text := io.StringIO())
     if header:
-        writer.writerow(_COLUMNS.split() + [*_CORNERS, *_MEASURES] * oriented)
+        writer.writerow(_COLUMNS.split() + [*_CORNERS, *MEASURES] * oriented)
     for image in images:
         for found in image["detections"]:
             names = as_cell(image["image"]), as_cell(found["class"])
             place = [*found["box"], *found.get("centre", ("", ""))]
             if oriented:
-                place += [*chain(*found["corners"]), *(found.get(name, "") for name in _MEASURES)]
+                place += [*chain(*found["corners"]), *(found.get(name, "") for name in MEASURES)]
             writer.writerow([*names, found["category_id"], found["score"], *place])
     return text.getvalue().encode(errors="backslashreplace")
 
 
+def write_report(path: Path, report: Record) -> None:
+    images = (image | {"detections": iter(image["detections"])} for image in report["images"])
+    stream_json(path, report | {"images": images})
+
+
 def write_coco_results(path: Path, images: Sequence[Record]) -> None:
-    results = []
-    for image in images:
-        for found in image["detections"]:
-            x1, y1, x2, y2 = found["box"]
-            box = [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)]
-            ids = {"image_id": image["image_id"], "category_id": found["category_id"]}
-            results.append({**ids, "bbox": box, "score": found["score"]})
-            if "corners" in found:
-                results[-1]["segmentation"] = [list(chain(*found["corners"]))]
-    write_json(path, results)
+    def result(image: Record, found: Record) -> Record:
+        x1, y1, x2, y2 = found["box"]
+        ids = {"image_id": image["image_id"], "category_id": found["category_id"]}
+        box = {"bbox": [x1, y1, round(x2 - x1, 2), round(y2 - y1, 2)], "score": found["score"]}
+        turned = {"segmentation": [list(chain(*found["corners"]))]} if "corners" in found else {}
+        return ids | box | turned
+
+    stream_json(path, (result(image, found) for image in images for found in image["detections"]))
 
 
 def write_dota_results(path: Path, images: Sequence[Record], class_names: Sequence[str]) -> None:
@@ -100,15 +102,19 @@ def put_on_the_map(path: Path, records: Sequence[Record], found: Detections, pla
         return False
     if found.corners is not None:
         for record, own in zip(records, measures(points[1:, :4]).tolist(), strict=True):
-            record.update(zip(_MEASURES, own, strict=True))
-    features, shown = [], ("class", "category_id", "score", *_MEASURES)
-    for record, own in zip(records, points[1:].round(10), strict=True):
-        properties = {name: record[name] for name in shown if name in record}
-        features.append(
-            {"type": "Feature", "geometry": _geometry(own[:4]), "properties": properties}
-        )
-        record["centre"] = own[4].tolist()
-    write_json(path, {"type": "FeatureCollection", "features": features})
+            record.update(zip(MEASURES, own, strict=True))
+    for record, centre in zip(records, points[1:, 4].round(10), strict=True):
+        record["centre"] = centre.tolist()
+    shown = ("class", "category_id", "score", *MEASURES)
+    features = (
+        {
+            "type": "Feature",
+            "geometry": _geometry(own.round(10)),
+            "properties": {name: record[name] for name in shown if name in record},
+        }
+        for record, own in zip(records, points[1:, :4], strict=True)
+    )
+    stream_json(path, {"type": "FeatureCollection", "features": features})
     return True
 
 

@@ -6,22 +6,28 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import shapely
 
 from rsdet_reference.console import progress_bar, say
 from rsdet_reference.data.dataset import Problem
 from rsdet_reference.errors import InputError
-from rsdet_reference.files import append, claimed, is_our_picture, out_folder, write_json
+from rsdet_reference.files import append, claimed, is_our_picture, out_folder
 from rsdet_reference.imagery import open_scene
-from rsdet_reference.imagery.drawing import draw_detections, save_picture
+from rsdet_reference.imagery.drawing import draw_detections, draw_region, save_picture
+from rsdet_reference.imagery.layers import Layer, read_polygons
 from rsdet_reference.imagery.opening import RASTER_SUFFIXES
 from rsdet_reference.inference import outputs
 from rsdet_reference.inference.detector import Detector
 from rsdet_reference.inference.journal import Journal
+from rsdet_reference.inference.maps import edited_maps, map_files, remove_maps, write_maps
 from rsdet_reference.inference.outputs import Record
 from rsdet_reference.inference.scanning import ByTile
 from rsdet_reference.inference.sources import Source, read_sources, with_picture_names
+from rsdet_reference.inference.zones import in_zones, region_of
 from rsdet_reference.models.weights import ModelCard
 from rsdet_reference.text import text_hash
 
@@ -44,47 +50,59 @@ def predict_files(
     out: PathLike | None = None,
     *,
     threshold: float | None = None,
+    zones: PathLike | None = None,
     overwrite: bool = False,
     resume: bool = False,
 ) -> PredictedFiles:
     """Write the results for images, folders with all below them, or a COCO JSON file's images.
 
     An image that can't be used is listed under `failures`, and the others go ahead. With `resume`,
-    the images and tiles that an earlier call has done in `out` are kept.
+    the images and tiles that an earlier call has done in `out` are kept. With `zones`, a layer of
+    polygons, only their ground is scanned, and the objects in each are counted.
     """
     threshold = detector.lowest_score(threshold)
     if resume and (overwrite or not out):
         raise InputError("--resume needs the folder of the results as --out, and no --overwrite")
     paths = list(map(Path, [source] if isinstance(source, str | os.PathLike) else source))
     sources, card = read_sources(paths, detector.card)
-    out, run = out_folder(out, "runs/predict"), _run_key(detector, card, threshold)
+    if polygons := read_polygons(zones, "--zones") if zones else None:
+        sources = in_zones(sources, polygons)
+    out, run = out_folder(out, "runs/predict"), _run_key(detector, card, threshold, polygons)
     with claimed(out):
-        journal = _earlier(out, run, sources) if resume else None
+        report = _earlier_report(out)
+        journal = _earlier(out, report, run, sources, polygons) if resume else None
         kept = {r["image"]: r["picture"] for r in journal.images.values()} if journal else {}
         sources = with_picture_names(sources, out, kept)
         if not overwrite:
             _refuse_to_replace(
-                out, [s for s in sources if str(s.image) not in kept], resumed=bool(journal)
+                out,
+                [s for s in sources if str(s.image) not in kept],
+                polygons,
+                resumed=bool(journal),
             )
-        journal = journal or Journal(out / _JOURNAL, run)
+        journal, maps = journal or Journal(out / _JOURNAL, run), None
         stamps = {s: _stamp(s.image) for s in sources}
         done = {s: journal.images.get(stamps[s]) for s in sources}
         images = {s: record | {"image_id": s.id} for s, record in done.items() if record}
         failures: list[str] = []
+        predict = partial(_predict, detector, card, threshold, polygons, out)
         journal.start()
+        remove_maps(out, report.get("map"))  # which would be out of date
+        del report  # which may hold a million detections
         outputs.write_csv(out / _TABLE, list(images.values()), oriented := detector.oriented)
         try:
             with progress_bar(quiet=len(sources) == 1) as bar:
                 for own in bar.track([s for s in sources if not done[s]], description="Predicting"):
                     try:
-                        tiles = journal.tiles_of(stamp := stamps[own])
-                        images[own] = _predict(detector, card, own, stamp, threshold, out, tiles)
+                        images[own] = predict(own, stamps[own], journal.tiles_of(stamps[own]))
                     except InputError as error:
                         failures.append(str(error))
                         continue
                     journal.add(images[own])
                     with suppress(PermissionError):  # a spreadsheet may have it open for now
                         append(out / _TABLE, outputs.as_csv([images[own]], oriented, header=False))
+            images = {source: images[source] for source in sources if source in images}
+            maps = write_maps(out, images, card.class_names, oriented, polygons)
         finally:  # also after Ctrl-C
             report = {
                 "format_version": FORMAT_VERSION,
@@ -92,10 +110,11 @@ def predict_files(
                 "oriented": oriented,
                 "run": run,
                 "complete": len(images) + len(failures) == len(sources),
+                "map": maps,
                 "images": (records := [images[s] for s in sources if s in images]),
                 "failures": failures,
             }
-            write_json(out / _REPORT, report, indent=1)
+            outputs.write_report(out / _REPORT, report)
             outputs.write_coco_results(out / _COCO, records)
             if oriented:
                 outputs.write_dota_results(out / _DOTA, records, card.class_names)
@@ -109,11 +128,13 @@ def predict_files(
     return PredictedFiles(out, report)
 
 
-def _run_key(detector: Detector, card: ModelCard, threshold: float) -> str:
+def _run_key(detector: Detector, card: ModelCard, threshold: float, zones: Layer | None) -> str:
     """Equal for calls that would give the same results."""
     digest = hashlib.sha256()
     if file := detector.file:
         digest.update((file.with_suffix(".bin") if file.suffix == ".xml" else file).read_bytes())
+    if zones:
+        digest.update(repr((zones.crs, shapely.to_wkb(zones.shapes).tolist())).encode())
     options = replace(
         detector.options, device=None, trust=None, bands=list(detector.options.bands or ())
     )
@@ -125,13 +146,22 @@ def _stamp(image: Path) -> str:
     return text_hash(str(image), state and (state.st_size, state.st_mtime_ns))[:16]
 
 
-def _earlier(out: Path, run: str, sources: Sequence[Source]) -> Journal | None:
+def _earlier_report(out: Path) -> Record:
+    with suppress(OSError, TypeError, ValueError):
+        return dict(json.loads((out / _REPORT).read_bytes()))
+    return {}
+
+
+def _earlier(
+    out: Path, report: Record, run: str, sources: Sequence[Source], zones: Layer | None
+) -> Journal | None:
     """What an earlier call has done, whether or not it came to its end."""
+    if edited := edited_maps(out, report.get("map"), zones):
+        raise InputError(f"{out / edited[0]} was edited; rename it, or choose another --out")
     if (path := out / _JOURNAL).exists():
         journal = Journal.read(path)
     elif (out / _REPORT).exists():
         try:
-            report = json.loads((out / _REPORT).read_bytes())
             journal = Journal(path, report["run"])
             journal.images = {image["stamp"]: image for image in report["images"]}
             table = outputs.as_csv(report["images"], report.get("oriented", False))
@@ -151,8 +181,14 @@ def _earlier(out: Path, run: str, sources: Sequence[Source]) -> Journal | None:
     return journal
 
 
-def _refuse_to_replace(out: Path, sources: Sequence[Source], resumed: bool) -> None:
-    names = [] if resumed else [*map(Path, (_JOURNAL, _REPORT, _TABLE, _COCO, _DOTA))]
+def _refuse_to_replace(
+    out: Path, sources: Sequence[Source], zones: Layer | None, resumed: bool
+) -> None:
+    names = (
+        []
+        if resumed
+        else [*map(Path, (_JOURNAL, _REPORT, _TABLE, _COCO, _DOTA, *map_files(zones)))]
+    )
     for picture in (source.picture for source in sources):
         if not (resumed and is_our_picture(out / picture)):  # which comes before its layer
             names += [picture, picture.with_suffix(".geojson")]
@@ -167,18 +203,22 @@ def _refuse_to_replace(out: Path, sources: Sequence[Source], resumed: bool) -> N
 def _predict(
     detector: Detector,
     card: ModelCard,
+    threshold: float,
+    zones: Layer | None,
+    out: Path,
     source: Source,
     stamp: str,
-    threshold: float,
-    out: Path,
     tiles: ByTile,
 ) -> Record:
     layer = source.picture.with_suffix(".geojson")
     with open_scene(source.image) as scene:
-        found, tile = detector.run(scene, threshold, tiles), detector.tile_for(scene)
+        region = region_of(zones, scene.place, scene.name) if zones else None
+        found, tile = detector.run(scene, threshold, tiles, region), detector.tile_for(scene)
         if card.bands.for_scene(scene, detector.options.bands).is_dark(scene):
             say(f"{scene.name} is far darker than the training images. Is it in another unit?")
         picture, place = draw_detections(scene, found, detector.class_names), scene.place
+    if region is not None:
+        draw_region(picture, region, scene.whole)
     (out / source.picture).parent.mkdir(parents=True, exist_ok=True)
     save_picture(picture, out / source.picture)
     detections = outputs.as_records(found, card)

@@ -14,6 +14,8 @@ from rsdet_reference.data import Dataset, read_dataset
 from rsdet_reference.data.tree import Tree
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import is_our_picture
+from rsdet_reference.imagery.header import read_header
+from rsdet_reference.imagery.place import Place
 from rsdet_reference.models.weights import ModelCard
 from rsdet_reference.text import folded
 
@@ -25,6 +27,11 @@ class Source(NamedTuple):
     image: Path
     id: int | str | None  # for COCO results
     picture: Path  # within the folder of the results; until it is named, its subfolder
+
+    def place(self) -> Place | None:
+        with suppress(InputError, OSError):  # it fails where its pixels are needed
+            return read_header(self.image).place
+        return None
 
 
 def read_sources(paths: Sequence[Path], card: ModelCard) -> tuple[list[Source], ModelCard]:

@@ -11,16 +11,16 @@ from rsdet_reference.data.tree import Tree, key
 from rsdet_reference.errors import InputError
 from rsdet_reference.text import folded
 
-_RESULT = re.compile(r"(predictions|counts|errors)\.(gpkg|csv)|.*_boxes\d*\.geojson")
-_BESIDE_RESULTS = ("predictions.json", "precision_recall.png")
+_RESULT = re.compile(r"predictions\.(gpkg|csv)|counts\.gpkg|.*_boxes\d*\.geojson")
 
 
 def users_files(files: Iterable[Path]) -> list[Path]:
     """Without our own results, which are labels only once they are named or moved."""
 
     def is_ours(file: Path) -> bool:
-        beside = (file.with_name(name).exists() for name in _BESIDE_RESULTS)
-        return bool(_RESULT.fullmatch(file.name)) and any(beside)
+        if _RESULT.fullmatch(file.name):  # whose folders mirror those of the scenes
+            return any((above / "predictions.json").exists() for above in file.parents)
+        return file.name == "hits_and_errors.gpkg"
 
     return [file for file in files if not is_ours(file)]
 

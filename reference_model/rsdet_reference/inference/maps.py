@@ -1,0 +1,97 @@
+"""The results of all scenes together: one layer of objects, and their counts by zone."""
+
+import hashlib
+import sqlite3
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from rsdet_reference.console import say
+from rsdet_reference.data.dataset import Problem
+from rsdet_reference.imagery.layers import Layer
+from rsdet_reference.imagery.map_boxes import on_one_map, write_boxes
+from rsdet_reference.imagery.place import Place
+from rsdet_reference.inference.mosaic import Mapped, each_once
+from rsdet_reference.inference.outputs import Record
+from rsdet_reference.inference.sources import Source
+from rsdet_reference.inference.zones import write_counts
+
+_OBJECTS, _COUNTS, _COUNTS_LAYER = _FILES = "predictions.gpkg", "counts.csv", "counts.gpkg"
+
+
+def map_files(zones: Layer | None) -> Sequence[str]:
+    return _FILES if zones else [_OBJECTS]
+
+
+def write_maps(
+    out: Path,
+    images: Mapping[Source, Record],
+    class_names: Sequence[str],
+    oriented: bool,
+    zones: Layer | None,
+) -> Record | None:
+    """Gives the number of objects and each file's hash, or None if no image has a place."""
+    places = {source: source.place() for source in images}
+    if not (placed := on_one_map(places)):
+        return None
+    if find_spec("pyogrio") is None:
+        say(f"{_OBJECTS} needs pyogrio, from the 'geo' extra: run pip install pyogrio")
+        return None
+    if apart := [source.image.name for source in places if places[source] and source not in placed]:
+        say(
+            str(
+                Problem(f"Left scenes out of {_OBJECTS} whose CRS has no way to the others'", apart)
+            )
+        )
+    scenes = each_once([_mapped(images[s], place) for s, place in placed.items()], oriented)
+    counts = [len(scene.scores) for scene in scenes]
+    columns = {
+        "class": np.concatenate([scene.classes for scene in scenes]),
+        "score": np.concatenate([scene.scores for scene in scenes]),
+        "scene": np.repeat(np.array([scene.name for scene in scenes], object), counts),
+    }
+    write_boxes(out / _OBJECTS, [(s.place, s.corners) for s in scenes], columns, oriented)
+    if zones:
+        write_counts(out / _COUNTS, out / _COUNTS_LAYER, zones, scenes, class_names)
+    hashes = {name: _hash(out / name) for name in map_files(zones)}
+    return {"objects": sum(counts), "files": hashes}
+
+
+def edited_maps(out: Path, written: Record | None, zones: Layer | None) -> list[str]:
+    """The files that are not as `write_maps` left them. People correct the objects in place."""
+    hashes = written["files"] if written else {}
+    present = (name for name in map_files(zones) if (out / name).exists())
+    return [name for name in present if _hash(out / name) != hashes.get(name)]
+
+
+def remove_maps(out: Path, written: Record | None) -> None:
+    for name in written["files"] if written else ():
+        if name in _FILES:
+            (out / name).unlink(missing_ok=True)
+
+
+def _hash(path: Path) -> str:
+    """Of a GeoPackage's rows, since its bytes change when a GIS merely opens it."""
+    if path.suffix != ".gpkg":
+        return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+    digest = hashlib.sha256()
+    with closing(sqlite3.connect(path)) as database, suppress(sqlite3.DatabaseError):
+        digest.update(repr([*database.execute("SELECT table_name FROM gpkg_contents")]).encode())
+        for row in database.execute(f"SELECT * FROM {path.stem}"):
+            digest.update(repr(row).encode())
+    return digest.hexdigest()[:16]
+
+
+def _mapped(image: Record, place: Place) -> Mapped:
+    found = image["detections"]
+    if found and "corners" in found[0]:
+        corners = np.array([own["corners"] for own in found], float)
+    else:
+        boxes = np.array([own["box"] for own in found], float).reshape(-1, 4)
+        corners = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+    scores = np.array([own["score"] for own in found], float)
+    classes = np.array([own["class"] for own in found], object)
+    return Mapped(image["image"], place, corners, scores, classes)

@@ -1,0 +1,97 @@
+"""Counting detections in the polygons of a layer."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from rsdet_reference.console import say
+from rsdet_reference.data.dataset import Problem
+from rsdet_reference.errors import InputError
+from rsdet_reference.files import replacing
+from rsdet_reference.imagery.layers import Layer, write_layer
+from rsdet_reference.imagery.place import Place
+from rsdet_reference.imagery.regions import NUDGE, Region
+from rsdet_reference.inference.mosaic import Mapped
+from rsdet_reference.inference.sources import Source
+from rsdet_reference.text import as_cell
+
+_AT_ONCE = 100_000  # points
+
+
+def region_of(zones: Layer, place: Place | None, name: object) -> Region:
+    if not place:
+        raise InputError(f"--zones needs rasters with a CRS, and {name} has none")
+    return shapely.union_all(zones.areas_on(place)[1])
+
+
+def in_zones(sources: Sequence[Source], zones: Layer) -> list[Source]:
+    """Without the scenes that lie in no zone. Images without a place stay, to fail in turn."""
+    places = {source: source.place() for source in sources}
+    placed = {source: place for source, place in places.items() if place}
+    if not placed:
+        raise InputError(f"--zones needs rasters with a CRS, and {sources[0].image} has none")
+    outside = {source for source, place in placed.items() if not len(zones.areas_on(place)[0])}
+    if len(outside) == len(placed):
+        raise zones.touches_no_scene(next(iter(placed.values())))
+    if outside:
+        say(str(Problem("Left out scenes in no zone", sorted(s.image.name for s in outside))))
+    return [source for source in sources if source not in outside]
+
+
+def write_counts(
+    table: Path, layer: Path, zones: Layer, scenes: Sequence[Mapped], class_names: Sequence[str]
+) -> None:
+    """A row for each zone, with its own columns, its counts and how much of it the scenes cover."""
+    names, crs = list(dict.fromkeys(class_names)), zones.crs or scenes[0].place.crs
+    counts = np.zeros((len(names), len(zones.shapes)), np.int64)
+    for scene in scenes:
+        labels = np.array(list(map({n: i for i, n in enumerate(names)}.get, scene.classes)), int)
+        for rows, zone in _centred_in(zones, scene):
+            np.add.at(counts, (labels[rows], zone), 1)
+    covered = zones.shares_on([scene.place for scene in scenes]).round(3)
+    if partly := int((covered < 0.99).sum()):
+        say(f"The scenes cover {partly} of the {len(covered)} zones in part or not at all.")
+    counted = [*zip(names, counts, strict=True), ("total", counts.sum(axis=0))]
+    own = list(zones.columns.items()) or [("zone", np.arange(1, len(covered) + 1))]
+    columns = _with_distinct_names([*own, *counted, ("covered", covered)])
+
+    with replacing(table) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        rows = zip(*(values.tolist() for values in columns.values()), strict=True)
+        csv.writer(file).writerows(map(_cell, row) for row in (columns, *rows))
+    polygons = np.where(shapely.get_dimensions(zones.shapes) == 2, zones.shapes, None)
+    is_plain = np.isin(shapely.get_type_id(polygons), (-1, 3, 6)).all()  # no mixed collections
+    write_layer(
+        layer, shapely.to_wkb(polygons), columns, crs, "MultiPolygon" if is_plain else "Unknown"
+    )
+
+
+def _centred_in(zones: Layer, scene: Mapped) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Pairs of a detection and a zone. Where zones overlap, an object counts in each."""
+    rows, areas = zones.areas_on(scene.place)
+    # The box around an object's parts may have its centre just beyond this scene.
+    ends = np.array([scene.place.width, scene.place.height]) - NUDGE
+    centres = (scene.corners.mean(axis=1) + NUDGE).clip(NUDGE, ends)
+    for start in range(0, len(centres), _AT_ONCE):
+        points = shapely.STRtree(shapely.points(centres[start : start + _AT_ONCE]))
+        which, inside = points.query(areas, "contains")
+        yield start + inside, rows[which]
+
+
+def _with_distinct_names(columns: Sequence[tuple[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """A GeoPackage ignores case and has two columns of its own. Later columns keep their names."""
+    taken, named = {"fid", "geom"}, {}
+    for name, values in reversed(columns):
+        while name.casefold() in taken:
+            name += "_"
+        taken.add(name.casefold())
+        named[name] = values
+    return dict(reversed(named.items()))
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):  # as whole numbers are too, where one is missing
+        return "" if np.isnan(value) else f"{value:.15g}"
+    return as_cell(value) if isinstance(value, str) else value
