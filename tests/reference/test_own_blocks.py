@@ -43,6 +43,7 @@ def test_weights_import_their_blocks_only_under_trust(coco, tmp_path, capsys):
         f"eval run {coco}",
         f"train {coco} --out run --resume --device cpu",
         f"train {coco} --model orsso-detr-nano --size 64 --epochs 1 --init run --device cpu",
+        f"train {coco} --size 64 --epochs 1 --init run --device cpu",
         "export run",
     ]
     for command in commands:

@@ -16,7 +16,7 @@ from rsdet_reference.models.detr import published
 from rsdet_reference.models.own_blocks import require_trust, timm_name
 from rsdet_reference.models.presets import build_model, find_preset, model_config
 from rsdet_reference.models.timm_backbone import TimmBackbone, has_timm_weights
-from rsdet_reference.models.weights import WEIGHTS_NAME, read_weights
+from rsdet_reference.models.weights import WEIGHTS_NAME, ModelCard, read_weights
 
 _TIMM_EXAMPLE = "resnet18.a1_in1k"
 _CHOICES = (
@@ -29,6 +29,12 @@ def default_init(name: str, backbone: str | None) -> str:
     if backbone:
         return backbone if has_timm_weights(timm_name(backbone)) else "none"
     return find_preset(name).init
+
+
+def card_of(init: str) -> ModelCard | None:
+    """What the starting weights say about themselves, if they are an earlier run's."""
+    named = init == "none" or init in published.REPOSITORIES or not Path(init).exists()
+    return None if named else read_weights(Path(init))[1]
 
 
 def start_model(

@@ -10,8 +10,10 @@ from rsdet_reference.config import DataOptions, ReadingOptions, Recipe, TrainOpt
 from rsdet_reference.config.changes import LENGTHS, given, model_changes
 from rsdet_reference.data import Dataset, read_dataset
 from rsdet_reference.errors import InputError
+from rsdet_reference.models.own_blocks import modules_of, require_trust
 from rsdet_reference.models.presets import find_preset, model_config
-from rsdet_reference.models.starting_weights import default_init
+from rsdet_reference.models.starting_weights import card_of, default_init
+from rsdet_reference.models.weights import ModelCard
 
 PathLike = str | os.PathLike[str]
 
@@ -28,6 +30,8 @@ class Settings(DataOptions):
     def from_options(cls, options: Any) -> "Settings":
         """From a `RunOptions`."""
         what, changes = TrainOptions(**given(options, TrainOptions)), model_changes(options)
+        if options.model is None and (earlier := card_of(what.init or "none")):
+            what, changes = replace(what, model=earlier.model), _changes_to(earlier, options)
         recipes = find_preset(what.model).recipes
         model_config(what.model, **changes)  # fails now, and not after a download
         if unnamed := [place for place, value in changes.items() if callable(value)]:
@@ -68,6 +72,16 @@ class Settings(DataOptions):
     def read(self, path: PathLike, **changes: Any) -> Dataset:
         names = ("format", "holdout", "negatives", *given(self, ReadingOptions))
         return read_dataset(path, **{name: getattr(self, name) for name in names} | changes)
+
+
+def _changes_to(earlier: ModelCard, options: Any) -> dict[str, Any]:
+    """What makes the preset the earlier run's model, and over that what the options change."""
+    config, preset = model_config(earlier.model, **earlier.config), model_config(earlier.model)
+    own = {k: v for k, v in earlier.config.items() if getattr(config, k) != getattr(preset, k)}
+    changes = {k: v for k, v in own.items() if hasattr(options, k)} | model_changes(options)
+    trusted = [*(options.trust or ()), *modules_of(model_changes(options))]
+    require_trust(changes, trusted, options.init)
+    return changes
 
 
 def _length(options: Any) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 
 import torch
 
@@ -17,9 +16,8 @@ from rsdet_reference.imagery import RGB, Bands, open_scene
 from rsdet_reference.imagery.bands import fit_bands
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.models import DetectionModel
-from rsdet_reference.models.detr.published import REPOSITORIES
-from rsdet_reference.models.starting_weights import start_model
-from rsdet_reference.models.weights import ModelCard, read_weights
+from rsdet_reference.models.starting_weights import card_of, start_model
+from rsdet_reference.models.weights import ModelCard
 from rsdet_reference.training.settings import Settings
 
 _IMAGES_FOR_SCALING = 50
@@ -27,9 +25,7 @@ _IMAGES_FOR_SCALING = 50
 
 def memory_of(init: str) -> Memory:
     """What the starting weights have seen of users' images."""
-    named = init == "none" or init in REPOSITORIES or not Path(init).exists()
-    card = None if named else read_weights(Path(init))[1]
-    return card.split if card else {}
+    return card.split if (card := card_of(init)) else {}
 
 
 def new_model(

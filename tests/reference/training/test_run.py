@@ -124,6 +124,17 @@ def test_a_run_is_kept_until_its_replacement_has_an_epoch(coco, tmp_path, monkey
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def test_an_earlier_run_gives_its_model_unless_options_say_otherwise(coco, tmp_path, capsys):
+    first = train(coco, tmp_path / "first", **TINY, epochs=1, fcm=False, width=32)
+    again = train(coco, tmp_path / "again", init=first.parent, size=64, epochs=1, device="cpu")
+    assert "New layers: none." in capsys.readouterr().err
+    assert Detector.load(again).model.config == Detector.load(first).model.config
+
+    changed = Settings.from_options(run_options(init=first, fcm=True))
+    assert (changed.model, changed.model_options) == ("orsso-detr-nano", {"fcm": True, "width": 32})
+    assert not Settings.from_options(run_options(init=first, model="orsso-detr-nano")).model_options
+
+
 def test_numpy_numbers_as_options(coco, tmp_path):
     train(coco, tmp_path, **TINY | {"size": np.int64(64)}, epochs=1, lr=np.float64(1e-3))
     train(coco, tmp_path, resume=True, epochs=2)
