@@ -1,12 +1,10 @@
 """Large layers: reading 200,000 features over 500 scenes, and writing a million detections."""
 
-import argparse
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ import pyogrio
 import rasterio
 import shapely
 import torch
-from report import peak_gib, save_report
+from report import peak_gib
 
 from rsdet_reference import Detections, Detector, predict_files, read_dataset
 from rsdet_reference.imagery.place import reprojected
@@ -32,13 +30,14 @@ class Squares(Detector):
     def __init__(self, count: int) -> None:
         card = ModelCard("squares", {}, ["oak", "pine"], [1, 2], SIDE, "none", False)
         super().__init__(None, card)  # type: ignore[arg-type]
-        self.pitch = STEP * (COLUMNS * ROWS / count) ** 0.5
+        self.pitch, self.found = SIDE * (COLUMNS * ROWS / count) ** 0.5, 0
 
     def run(self, image: Any, *_: Any) -> Detections:  # type: ignore[override]
         starts = (image.place.grid[:, 2] - CORNER) * [1, -1]
-        xs, ys = (torch.arange(-start % self.pitch, SIDE - 1, self.pitch) for start in starts)
+        xs, ys = (torch.arange(-start % self.pitch, SIDE, self.pitch) for start in starts)
         corners = torch.cartesian_prod(xs, ys).float()
         boxes = torch.cat([corners, corners + 0.7 * self.pitch], dim=1).clamp(max=SIDE)
+        self.found += len(boxes)
         return Detections(boxes, torch.rand(len(boxes)), torch.ones(len(boxes)).long())
 
 
@@ -84,33 +83,16 @@ def reading(scenes: Path, suffix: str, count: int) -> Row:
 
 def writing(scenes: Path, count: int) -> Row:
     def job() -> Row:
-        report = predict_files(Squares(count), scenes, scenes.with_name("out"), threshold=0).report
-        found = sum(len(image["detections"]) for image in report["images"])
-        return {"detections": found, "on_the_map": report["map"]["objects"]}
+        predict_files(own := Squares(count), scenes, out := scenes.with_name("out"), threshold=0)
+        layer = pyogrio.read_info(out / "predictions.gpkg")
+        return {"detections": own.found, "in_the_layer": layer["features"]}
 
     return timed(job) | {"peak_gib": peak_gib()}
 
 
 def large_layers(folder: Path, features: int, detections: int) -> dict[str, list[Row]]:
     write_scenes(scenes := folder / "scenes")
+    cases = [(".gpkg", features // 10), (".gpkg", features), (".geojson", features)]
     with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # for its own peak memory
         written = fresh.submit(writing, scenes, detections).result()
-    cases = [(".gpkg", features // 10), (".gpkg", features), (".geojson", features)]
     return {"reading": [reading(scenes, *case) for case in cases], "writing": [written]}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--features", type=int, default=200_000, help="of the layer that is read")
-    parser.add_argument("--detections", type=int, default=1_000_000, help="that are written")
-    parser.add_argument("--out", type=Path, default=Path("runs/layers.json"))
-    options = parser.parse_args()
-    with TemporaryDirectory() as scratch:
-        results = large_layers(Path(scratch), options.features, options.detections)
-    for row in (row for rows in results.values() for row in rows):
-        print(row)
-    save_report(options.out, results, torch.device("cpu"), "rasterio", "pyogrio", "shapely")
-
-
-if __name__ == "__main__":
-    main()

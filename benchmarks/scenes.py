@@ -1,4 +1,4 @@
-"""Large inputs: a huge raster through `scan`, merging beside SAHI, and reading many labels."""
+"""Large inputs: a huge raster through `scan`, merging beside SAHI, many labels, large layers."""
 
 import argparse
 import io
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import rasterio
 import torch
+from layers import large_layers
 from PIL import Image
 from report import peak_gib, save_report
 from scipy.optimize import linear_sum_assignment
@@ -163,27 +164,37 @@ def many_labels(folder: Path, count: int) -> list[Row]:
     return rows
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="+", type=Path, help="datasets that give the box layouts")
-    parser.add_argument("--side", type=int, default=30_000, help="of the huge raster")
-    parser.add_argument("--images", type=int, default=100_000, help="whose labels are read")
-    parser.add_argument("--out", type=Path, default=Path("runs/scenes.json"))
-    options = parser.parse_args()
-
+def large_scenes(folder: Path, data: list[Path], side: int, images: int) -> dict[str, list[Row]]:
     merging = []
-    for path in options.data:
+    for path in data:
         samples = sorted(read_dataset(path).samples, key=lambda sample: -len(sample.boxes))
         crowded = samples[0]
         merging.append(beside_sahi(crowded.path.name, *side_by_side([crowded], 1)))
         merging.append(beside_sahi(f"16 of {path.name}", *side_by_side((samples * 16)[:16], 4)))
+    rasters = [huge_raster(folder, own) for own in (side // 2, side)]
+    return {"merging": merging, "rasters": rasters, "labels": many_labels(folder, images)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="*", type=Path, help="datasets that give the box layouts")
+    parser.add_argument("--side", type=int, default=30_000, help="of the huge raster")
+    parser.add_argument("--images", type=int, default=100_000, help="whose labels are read")
+    parser.add_argument("--layers", action="store_true", help="time large GIS layers instead")
+    parser.add_argument("--features", type=int, default=200_000, help="of the layer that is read")
+    parser.add_argument("--detections", type=int, default=1_000_000, help="that are written")
+    parser.add_argument("--out", type=Path, default=Path("runs/scenes.json"))
+    options = parser.parse_args()
+
     with TemporaryDirectory() as scratch:
-        rasters = [huge_raster(Path(scratch), side) for side in (options.side // 2, options.side)]
-        labels = many_labels(Path(scratch), options.images)
-    results = {"merging": merging, "rasters": rasters, "labels": labels}
+        if options.layers:
+            results = large_layers(Path(scratch), options.features, options.detections)
+        else:
+            results = large_scenes(Path(scratch), options.data, options.side, options.images)
     for row in (row for rows in results.values() for row in rows):
         print(row)
-    save_report(options.out, results, torch.device("cpu"), "rasterio", "sahi")
+    packages = ("pyogrio", "shapely") if options.layers else ("sahi",)
+    save_report(options.out, results, torch.device("cpu"), "rasterio", *packages)
 
 
 if __name__ == "__main__":

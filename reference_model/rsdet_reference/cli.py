@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
-from json import dump
+from json import dumps
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -284,17 +284,15 @@ def predict(
     result = api.predict_files(
         detector, source, out, threshold=threshold, zones=zones, overwrite=overwrite, resume=resume
     )
-    images, failures = result.report["images"], result.report["failures"]
     if json:
-        _print_json(result.report)
-    for failure in failures:
+        with (result.out / "predictions.json").open() as report:
+            sys.stdout.writelines(report)
+        print()
+    for failure in result.failures:
         say(f"rsdet: {failure}")
     _print_legend(detector.class_names)
-    objects = sum(len(image["detections"]) for image in images)
-    on_the_map = result.report["map"]["objects"] if result.report["map"] else objects
-    once = f", and {on_the_map} on the map" * (on_the_map != objects)
-    say(f"Images: {len(images)}. Objects: {objects}{once}. The results are in {result.out}")
-    return 1 if failures else 0
+    say(f"Images: {result.images}. Objects: {result.objects}. The results are in {result.out}")
+    return 1 if result.failures else 0
 
 
 @app.command
@@ -412,5 +410,4 @@ def _print_legend(class_names: Sequence[str]) -> None:
 
 
 def _print_json(report: dict[str, Any]) -> None:
-    dump(report, sys.stdout, indent=2)  # piece by piece, as there may be a million detections
-    print()
+    print(dumps(report, indent=2))

@@ -3,7 +3,7 @@
 import errno
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -29,9 +29,9 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def append(path: Path, content: bytes) -> None:
+def append(path: Path, pieces: Iterable[bytes]) -> None:
     with _named(path, path), path.open("ab") as file:
-        file.write(content)
+        file.writelines(pieces)
 
 
 @contextmanager
@@ -62,20 +62,20 @@ def write_json(path: Path, document: object, indent: int | None = None) -> None:
 def stream_json(path: Path, document: object) -> None:
     """Each iterator in it becomes a list with an item a line, and is never whole in memory."""
     with replacing(path) as partial, partial.open("w") as file:
-        file.writelines(_json_pieces(document))
+        file.writelines(json_pieces(document))
 
 
-def _json_pieces(value: object) -> Iterator[str]:
+def json_pieces(value: object, line_end: str = "\n") -> Iterator[str]:
     if isinstance(value, Iterator):
         yield "["
         for index, item in enumerate(value):
-            yield ",\n" if index else "\n"
-            yield from _json_pieces(item)
+            yield f",{line_end}" if index else line_end
+            yield from json_pieces(item, line_end)
         yield "]"
     elif isinstance(value, dict) and any(hasattr(own, "__next__") for own in value.values()):
         for index, (key, own) in enumerate(value.items()):
             yield f"{', ' if index else '{'}{json.dumps(key)}: "
-            yield from _json_pieces(own)
+            yield from json_pieces(own, line_end)
         yield "}"
     else:
         yield json.dumps(value)

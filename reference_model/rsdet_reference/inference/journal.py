@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from rsdet_reference.boxes import Detections
-from rsdet_reference.files import append, replacing
+from rsdet_reference.files import append, json_pieces, replacing
 from rsdet_reference.imagery import Window
-from rsdet_reference.inference.outputs import Record
+from rsdet_reference.inference.records import Record, packed, streamed
 
 FORMAT_VERSION = 1
 
@@ -45,11 +45,11 @@ class Journal:
         """Write it anew, without any line that was cut short."""
         tiles = (line for lines in self._tiles.values() for line in lines)
         lines = [{"format_version": FORMAT_VERSION, "run": self.run}, *self.images.values(), *tiles]
-        with replacing(self.path) as partial:
-            partial.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+        with replacing(self.path) as partial, partial.open("wb") as file:
+            file.writelines(piece for line in lines for piece in _pieces(line))
 
     def add(self, line: Record) -> None:
-        append(self.path, f"{json.dumps(line)}\n".encode())
+        append(self.path, _pieces(line))
 
     def tiles_of(self, stamp: str) -> "_Tiles":
         return _Tiles(self, stamp, self._tiles.pop(stamp, []))
@@ -72,8 +72,13 @@ class _Tiles(UserDict[Window, Detections]):
         self._journal.add({"stamp": self._stamp, "window": window, **parts})
 
 
+def _pieces(line: Record) -> Iterator[bytes]:
+    yield from map(str.encode, json_pieces(streamed(line) if "detections" in line else line, ""))
+    yield b"\n"
+
+
 def _lines(path: Path) -> Iterator[Any]:
     with path.open("rb") as file:
         for line in file:
             with suppress(ValueError):  # the line that was being written
-                yield json.loads(line)
+                yield json.loads(line, object_hook=packed)

@@ -15,7 +15,7 @@ from rsdet_reference.imagery.layers import Layer
 from rsdet_reference.imagery.map_boxes import on_one_map, write_boxes
 from rsdet_reference.imagery.place import Place
 from rsdet_reference.inference.mosaic import Mapped, each_once
-from rsdet_reference.inference.outputs import Record
+from rsdet_reference.inference.records import Record
 from rsdet_reference.inference.sources import Source
 from rsdet_reference.inference.zones import write_counts
 
@@ -33,7 +33,7 @@ def write_maps(
     oriented: bool,
     zones: Layer | None,
 ) -> Record | None:
-    """Gives the number of objects and each file's hash, or None if no image has a place."""
+    """Counts the objects and repeats and hashes each file. None if no image has a place."""
     places = {source: source.place() for source in images}
     if not (placed := on_one_map(places)):
         return None
@@ -41,11 +41,8 @@ def write_maps(
         say(f"{_OBJECTS} needs pyogrio, from the 'geo' extra: run pip install pyogrio")
         return None
     if apart := [source.image.name for source in places if places[source] and source not in placed]:
-        say(
-            str(
-                Problem(f"Left scenes out of {_OBJECTS} whose CRS has no way to the others'", apart)
-            )
-        )
+        what = f"Left scenes out of {_OBJECTS} whose CRS has no way to the others'"
+        say(str(Problem(what, apart)))
     scenes = each_once([_mapped(images[s], place) for s, place in placed.items()], oriented)
     counts = [len(scene.scores) for scene in scenes]
     columns = {
@@ -57,7 +54,8 @@ def write_maps(
     if zones:
         write_counts(out / _COUNTS, out / _COUNTS_LAYER, zones, scenes, class_names)
     hashes = {name: _hash(out / name) for name in map_files(zones)}
-    return {"objects": sum(counts), "files": hashes}
+    repeats = sum(len(images[source]["detections"]) for source in placed) - sum(counts)
+    return {"objects": sum(counts), "repeats": repeats, "files": hashes}
 
 
 def edited_maps(out: Path, written: Record | None, zones: Layer | None) -> list[str]:
@@ -86,12 +84,9 @@ def _hash(path: Path) -> str:
 
 
 def _mapped(image: Record, place: Place) -> Mapped:
-    found = image["detections"]
-    if found and "corners" in found[0]:
-        corners = np.array([own["corners"] for own in found], float)
-    else:
-        boxes = np.array([own["box"] for own in found], float).reshape(-1, 4)
-        corners = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
-    scores = np.array([own["score"] for own in found], float)
-    classes = np.array([own["class"] for own in found], object)
-    return Mapped(image["image"], place, corners, scores, classes)
+    found, none = image["detections"], np.zeros(0)
+    scores, classes = (
+        found.columns.get("score", none),
+        found.columns.get("class", none.astype(object)),
+    )
+    return Mapped(image["image"], place, found.outlines(), scores, classes)

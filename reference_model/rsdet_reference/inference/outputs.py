@@ -1,12 +1,11 @@
 """Detections as files for other programs: JSON, CSV, COCO and DOTA results, and GeoJSON."""
 
 import csv
-import io
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
 
 import numpy as np
 import shapely
@@ -19,53 +18,37 @@ from rsdet_reference.files import replacing, stream_json
 from rsdet_reference.imagery.measures import MEASURES, measures
 from rsdet_reference.imagery.place import Place, unwrapped
 from rsdet_reference.inference.dota_results import task_1_files
-from rsdet_reference.models.weights import ModelCard
+from rsdet_reference.inference.records import Record, Records, streamed
 from rsdet_reference.text import as_cell
 
 _COLUMNS = "image class category_id score x1 y1 x2 y2 longitude latitude"
 _CORNERS = [f"corner{number}_{axis}" for number in range(1, 5) for axis in "xy"]
 
-Record = dict[str, Any]  # an image or a detection, as predictions.json has them
-
-
-def as_records(found: Detections, card: ModelCard) -> list[Record]:
-    records: list[Record] = [
-        {
-            "box": [round(value, 2) for value in box],
-            "score": round(score, 4),
-            "class": card.class_names[label],
-            "category_id": card.class_ids[label],
-        }
-        for box, score, label in zip(*(part.tolist() for part in found), strict=True)
-    ]
-    if found.corners is not None:
-        for record, corners in zip(records, found.corners.tolist(), strict=True):
-            record["corners"] = [[round(x, 2), round(y, 2)] for x, y in corners]
-    return records
+_AT_ONCE = 50_000  # boxes on their way to the map
 
 
 def write_csv(path: Path, images: Sequence[Record], oriented: bool) -> None:
-    with replacing(path) as partial:
-        partial.write_bytes(as_csv(images, oriented))
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.writelines(csv_lines(images, oriented))
 
 
-def as_csv(images: Sequence[Record], oriented: bool, header: bool = True) -> bytes:
-    writer = csv.writer(text := io.StringIO())
+def csv_lines(images: Sequence[Record], oriented: bool, header: bool = True) -> Iterator[bytes]:
+    # The writer answers with what its file does, and this one gives the line back.
+    encoded = SimpleNamespace(write=lambda line: line.encode(errors="backslashreplace"))
+    line = csv.writer(encoded).writerow
     if header:
-        writer.writerow(_COLUMNS.split() + [*_CORNERS, *MEASURES] * oriented)
+        yield line(_COLUMNS.split() + [*_CORNERS, *MEASURES] * oriented)
     for image in images:
         for found in image["detections"]:
             names = as_cell(image["image"]), as_cell(found["class"])
             place = [*found["box"], *found.get("centre", ("", ""))]
             if oriented:
                 place += [*chain(*found["corners"]), *(found.get(name, "") for name in MEASURES)]
-            writer.writerow([*names, found["category_id"], found["score"], *place])
-    return text.getvalue().encode(errors="backslashreplace")
+            yield line([*names, found["category_id"], found["score"], *place])
 
 
 def write_report(path: Path, report: Record) -> None:
-    images = (image | {"detections": iter(image["detections"])} for image in report["images"])
-    stream_json(path, report | {"images": images})
+    stream_json(path, report | {"images": map(streamed, report["images"])})
 
 
 def write_coco_results(path: Path, images: Sequence[Record]) -> None:
@@ -90,41 +73,46 @@ def write_dota_results(path: Path, images: Sequence[Record], class_names: Sequen
             archive.writestr(name, content)
 
 
-def put_on_the_map(path: Path, records: Sequence[Record], found: Detections, place: Place) -> bool:
+def put_on_the_map(path: Path, records: Records, found: Detections, place: Place) -> bool:
     """Write GeoJSON, and give each record its centre and a rotated box its measures.
 
     Returns False, and does nothing, if the CRS has no way to WGS 84.
     """
-    middle = np.full((1, 4, 2), [place.width / 2, place.height / 2])  # for a scene without boxes
-    corners = np.vstack([middle, found.outlines().double().numpy()])
-    points = place.in_degrees(np.hstack([corners, corners.mean(axis=1, keepdims=True)]))
-    if points is None:
+    if place.in_degrees(np.array([[place.width / 2, place.height / 2]])) is None:
         return False
+    rings, centres = [], []
+    for corners in (own.double().numpy() for own in found.outlines().split(_AT_ONCE)):
+        points = place.in_degrees(np.hstack([corners, corners.mean(axis=1, keepdims=True)]))
+        if points is None:
+            return False
+        rings.append(points[:, :4])
+        centres.append(points[:, 4].round(10))
     if found.corners is not None:
-        for record, own in zip(records, measures(points[1:, :4]).tolist(), strict=True):
-            record.update(zip(MEASURES, own, strict=True))
-    for record, centre in zip(records, points[1:, 4].round(10), strict=True):
-        record["centre"] = centre.tolist()
-    shown = ("class", "category_id", "score", *MEASURES)
+        measured = np.concatenate([measures(own) for own in rings])
+        records.columns.update(zip(MEASURES, measured.T, strict=True))
+    names = ("class", "category_id", "score", *MEASURES)
+    shown = Records({name: records.columns[name] for name in names if name in records.columns})
     features = (
-        {
-            "type": "Feature",
-            "geometry": _geometry(own.round(10)),
-            "properties": {name: record[name] for name in shown if name in record},
-        }
-        for record, own in zip(records, points[1:, :4], strict=True)
+        {"type": "Feature", "geometry": geometry, "properties": properties}
+        for geometry, properties in zip(
+            chain.from_iterable(map(_geometries, rings)), shown, strict=True
+        )
     )
     stream_json(path, {"type": "FeatureCollection", "features": features})
+    records.columns["centre"] = np.concatenate(centres)
     return True
 
 
-def _geometry(corners: np.ndarray) -> Record:
+def _geometries(corners: np.ndarray) -> Iterator[Record]:
     """As RFC 7946 asks: anticlockwise, and cut in two at the antimeridian."""
-    ring = unwrapped(corners) if np.ptp(corners[:, 0]) > 180 else corners
-    if abs(ring[:, 0]).max() > 180:
-        shifted = (translate(shapely.Polygon(ring), turn) for turn in (-360, 0, 360))
-        parts = (part & shapely.box(-180, -90, 180, 90) for part in shifted)
-        return mapping(shapely.MultiPolygon([orient(part) for part in parts if part.area]))
-    (ax, ay), (bx, by) = ring[1] - ring[0], ring[2] - ring[0]
-    points = (ring if ax * by > ay * bx else ring[::-1]).tolist()
-    return {"type": "Polygon", "coordinates": [[*points, points[0]]]}
+    rings = unwrapped(corners).round(10)
+    (ax, ay), (bx, by) = (rings[:, 1] - rings[:, 0]).T, (rings[:, 2] - rings[:, 0]).T
+    rings = np.where((ax * by > ay * bx)[:, None, None], rings, rings[:, ::-1])
+    for ring, beyond in zip(rings, abs(rings[..., 0]).max(axis=1) > 180, strict=True):
+        if beyond:
+            shifted = (translate(shapely.Polygon(ring), turn) for turn in (-360, 0, 360))
+            parts = (part & shapely.box(-180, -90, 180, 90) for part in shifted)
+            yield mapping(shapely.MultiPolygon([orient(part) for part in parts if part.area]))
+        else:
+            points = ring.tolist()
+            yield {"type": "Polygon", "coordinates": [[*points, points[0]]]}

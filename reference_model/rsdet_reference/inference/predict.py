@@ -5,8 +5,8 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from rsdet_reference.inference import outputs
 from rsdet_reference.inference.detector import Detector
 from rsdet_reference.inference.journal import Journal
 from rsdet_reference.inference.maps import edited_maps, map_files, remove_maps, write_maps
-from rsdet_reference.inference.outputs import Record
+from rsdet_reference.inference.records import Record, Records, packed
 from rsdet_reference.inference.scanning import ByTile
 from rsdet_reference.inference.sources import Source, read_sources, with_picture_names
 from rsdet_reference.inference.zones import in_zones, region_of
@@ -41,7 +41,16 @@ PathLike = str | os.PathLike[str]
 @dataclass(frozen=True)
 class PredictedFiles:
     out: Path
-    report: dict[str, Any]  # as written to predictions.json
+    failures: list[str]
+    images: int
+    objects: int  # without those that a second scene shows again
+    _packed: Record = field(repr=False)
+
+    @cached_property
+    def report(self) -> dict[str, Any]:
+        """As written to predictions.json."""
+        images = [own | {"detections": [*own["detections"]]} for own in self._packed["images"]]
+        return self._packed | {"images": images}
 
 
 def predict_files(
@@ -88,7 +97,6 @@ def predict_files(
         predict = partial(_predict, detector, card, threshold, polygons, out)
         journal.start()
         remove_maps(out, report.get("map"))  # which would be out of date
-        del report  # which may hold a million detections
         outputs.write_csv(out / _TABLE, list(images.values()), oriented := detector.oriented)
         try:
             with progress_bar(quiet=len(sources) == 1) as bar:
@@ -99,8 +107,9 @@ def predict_files(
                         failures.append(str(error))
                         continue
                     journal.add(images[own])
+                    rows = outputs.csv_lines([images[own]], oriented, header=False)
                     with suppress(PermissionError):  # a spreadsheet may have it open for now
-                        append(out / _TABLE, outputs.as_csv([images[own]], oriented, header=False))
+                        append(out / _TABLE, rows)
             images = {source: images[source] for source in sources if source in images}
             maps = write_maps(out, images, card.class_names, oriented, polygons)
         finally:  # also after Ctrl-C
@@ -125,7 +134,9 @@ def predict_files(
     if unplaced := [path.name for path in off_the_map if path.suffix.lower() in RASTER_SUFFIXES]:
         what = "No GeoJSON for rasters without a geotransform and a CRS that leads to WGS 84"
         say(str(Problem(what, unplaced)))
-    return PredictedFiles(out, report)
+    found = sum(len(image["detections"]) for image in records)
+    once = found - (maps["repeats"] if maps else 0)
+    return PredictedFiles(out, failures, len(records), once, report)
 
 
 def _run_key(detector: Detector, card: ModelCard, threshold: float, zones: Layer | None) -> str:
@@ -147,8 +158,8 @@ def _stamp(image: Path) -> str:
 
 
 def _earlier_report(out: Path) -> Record:
-    with suppress(OSError, TypeError, ValueError):
-        return dict(json.loads((out / _REPORT).read_bytes()))
+    with suppress(KeyError, OSError, TypeError, ValueError):
+        return dict(json.loads((out / _REPORT).read_bytes(), object_hook=packed))
     return {}
 
 
@@ -164,7 +175,7 @@ def _earlier(
         try:
             journal = Journal(path, report["run"])
             journal.images = {image["stamp"]: image for image in report["images"]}
-            table = outputs.as_csv(report["images"], report.get("oriented", False))
+            table = b"".join(outputs.csv_lines(report["images"], report.get("oriented", False)))
         except (KeyError, TypeError, ValueError):
             journal, table = Journal(path, ""), b""
         if table and (out / _TABLE).exists() and (out / _TABLE).read_bytes() != table:
@@ -221,7 +232,7 @@ def _predict(
         draw_region(picture, region, scene.whole)
     (out / source.picture).parent.mkdir(parents=True, exist_ok=True)
     save_picture(picture, out / source.picture)
-    detections = outputs.as_records(found, card)
+    detections = Records.of(found, card)
     placed = place is not None and outputs.put_on_the_map(out / layer, detections, found, place)
     return {
         "image": str(source.image),
