@@ -53,8 +53,8 @@ def numbers(words: Iterable[str]) -> list[float]:
     for word in words:
         try:
             values.append(float(word))
-        except ValueError:
-            raise ValueError(f"expected a number, found {word[:40]!r}") from None
+        except (TypeError, ValueError):  # JSON may hold anything
+            raise ValueError(f"expected a number, found {str(word)[:40]!r}") from None
     if not all(map(math.isfinite, values)):
         raise ValueError("the numbers must be finite")
     return values

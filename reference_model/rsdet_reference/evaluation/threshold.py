@@ -52,6 +52,7 @@ def threshold_on(detector: Detector, samples: Sequence[Sample], most_inputs: int
 def _window_on_objects(sample: Sample, tile: Shape) -> Window:
     whole = np.array(sample.shape[::-1])
     sides = whole.clip(max=_TILES_A_SIDE * np.array(tile[::-1]))
-    middle = sample.boxes[len(sample.boxes) // 2, :2].numpy() if len(sample.boxes) else 0
+    centres = sample.labelled.centres().numpy()
+    middle = centres[len(centres) // 2] if len(centres) else 0
     corner = (middle - sides // 2).clip(0, whole - sides).astype(int)
     return Window(*corner.tolist(), *sides.tolist())

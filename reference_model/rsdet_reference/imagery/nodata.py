@@ -121,21 +121,10 @@ def on_data(found: Detections, absent: np.ndarray) -> Detections:
     """Leave out the boxes that have their centre, and most of their area, on no-data."""
     if not absent.any():
         return found
-    if found.corners is not None:
-        return found.select(torch.from_numpy(~_void(found.corners.double().numpy(), absent)))
-    last = np.tile(absent.shape[::-1], 2) - 1
-    inner = (found.boxes.double().numpy() - [0, 0, 1e-3, 1e-3]).astype(int).clip(0, last)
-    void = [
-        absent[(y1 + y2) // 2, (x1 + x2) // 2] and absent[y1 : y2 + 1, x1 : x2 + 1].mean() > 0.5
-        for x1, y1, x2, y2 in inner.tolist()
-    ]
-    return found.select(torch.from_numpy(~np.array(void, bool)))
-
-
-def _void(corners: np.ndarray, absent: np.ndarray) -> np.ndarray:
-    """For rotated boxes, by 9 × 9 points in each."""
+    # By 9 × 9 points in each, of which the middle one is its centre.
+    corners = found.outlines().double().numpy()
     shares = (np.indices((9, 9)).reshape(2, -1).T + 0.5) / 9
     points = corners[:, :1] + shares @ (corners[:, [1, 3]] - corners[:, :1])
     pixels = points.astype(int).clip(0, np.array(absent.shape[::-1]) - 1)
-    seen = absent[pixels[..., 1], pixels[..., 0]]
-    return seen[:, len(shares) // 2] & (seen.mean(axis=1) > 0.5)
+    void = absent[pixels[..., 1], pixels[..., 0]]
+    return found.select(torch.from_numpy(~(void[:, len(shares) // 2] & (void.mean(axis=1) > 0.5))))

@@ -33,6 +33,7 @@ class _Boxes(NamedTuple):
     boxes: np.ndarray
     scores: np.ndarray
     labels: np.ndarray
+    areas: np.ndarray
     cut: np.ndarray  # whether a side lies on a seam
     tile: np.ndarray
     corners: np.ndarray | None
@@ -83,17 +84,18 @@ def by_nearest_tile(grid: Grid, found: Mapping[Window, Detections]) -> dict[Wind
 
 
 def _in_scene(found: Mapping[Window, Detections], scene_end: Sequence[int]) -> _Boxes:
-    joined = Detections.join(found.values())
+    joined = Detections.join(own.double().shifted(at.left, at.top) for at, own in found.items())
     tile = np.repeat(np.arange(len(found)), [len(part.scores) for part in found.values()])
     edges = np.array([_corners(window) for window in found])[tile]
-    placed = joined.boxes.double().numpy() + edges[:, [0, 1, 0, 1]]
+    placed, areas = joined.boxes.numpy(), joined.areas().numpy()
     margin = max(2, _SEAM_SHARE * max(next(iter(found))[2:]))
     on_edge = (placed - edges) * [1, 1, -1, -1] <= margin
     seams = edges != [0, 0, *scene_end]
-    corners = None if joined.corners is None else joined.corners.numpy() + edges[:, None, :2]
+    cut = (on_edge & seams).any(axis=1)
+    corners = None if joined.corners is None else joined.corners.numpy()
     sight = np.where(seams, edges, edges + np.array([-1, -1, 1, 1]) * max(scene_end))
     scores, labels = joined.scores.float().numpy(), joined.labels.long().numpy()
-    return _Boxes(placed, scores, labels, (on_edge & seams).any(axis=1), tile, corners, sight)
+    return _Boxes(placed, scores, labels, areas, cut, tile, corners, sight)
 
 
 def _neighbours(grid: Sequence[Sequence[Window]]) -> Iterator[tuple[Window, Window, np.ndarray]]:
@@ -176,10 +178,7 @@ def _one_box_each(found: _Boxes, objects: np.ndarray, exact: np.ndarray) -> Dete
     starts, order = np.cumsum(counts) - counts, np.argsort(objects, kind="stable")
     scores = np.maximum.reduceat(found.scores[order], starts)
     confident = found.scores >= scores[objects] / 2
-    areas = _areas(found.boxes)
-    if found.corners is not None:
-        areas = polygons.areas_of(torch.from_numpy(found.corners)).numpy()
-    ranked = np.lexsort((-areas, ~confident, objects))
+    ranked = np.lexsort((-found.areas, ~confident, objects))
     best = ranked[starts]
     # A stray guess must not stretch the hull, but a faint end that agrees exactly belongs to it.
     counted = (found.scores >= scores[objects] / 10) | exact

@@ -85,6 +85,8 @@ def test_label_studio(tmp_path, minimal):
     [
         "image_path,xmin,ymin,xmax,ymax,label\na.jpg,10,20,40,30,érable\nb.jpg,0,0,0,0,érable",
         "/old/images/a.jpg,10,20,40,30,érable\n/old/images/b.jpg,,,,,\n",
+        "label,ymax,xmax,ymin,xmin,image_path\nérable,30,40,20,10,a.jpg\n,,,,,b.jpg",
+        "a.jpg,1.00E+01,20,40,30,érable\nb.jpg,0.00E+00,0,0,0,érable",
         "\ufeffPlot 7\r\n;Label;X min;Y min;X max;Y max;Image\r\n0;érable;10,0;20;40;30;a.jpg\r\n"
         ";;;;;;\r\n1;;;;;;b.jpg\r\n",
         'image_path,geometry,kind\na.jpg,"POLYGON((10 20,40 20,40 30,10 20))",érable\nb.jpg,,',

@@ -28,8 +28,8 @@ _HEADINGS = {
     "geometry": "geometry",
 }
 _RETINANET = {"image": 0, "xmin": 1, "ymin": 2, "xmax": 3, "ymax": 4, "class": 5}
-_HEADER = rb"\bx[ _]?(min|1)\b.*\by[ _]?(max|2)\b|image_path.*\bgeometry\b|geometry\b.*image_path"
-_ROW = rb'\.[a-z]\w{1,3}[" ]*([,;\t][-\d." ]*){4}[,;\t]'
+_HEADER = rb"^(?=.*\bx[ _]?(min|1)\b).*\by[ _]?(max|2)\b|^(?=.*image_path).*\bgeometry\b"
+_ROW = rb'\.[a-z]\w{1,3}[" ]*([,;\t][-+e\d." ]*){4}[,;\t]'
 
 
 def find(tree: Tree) -> list[Path]:
