@@ -47,6 +47,7 @@ nav:
       - integrations/neck.md
       - integrations/layernorm.md
   - Our detectors:
+      - gis.md
       - datasets.md
       - training.md
       - scoring.md

@@ -17,6 +17,7 @@ import rsdet_blocks
 from rsdet_reference import cli, training
 from rsdet_reference.training.settings import Settings
 from tests.reference.datasets import TINY, write_nwpu, write_yolo
+from tests.reference.layers import as_shapes, write_layer, write_scene
 from tests.reference.rasters import write_raster
 
 ROOT = Path(__file__).parents[1]
@@ -42,6 +43,11 @@ def small_world(tmp_path, monkeypatch, one_run):
     write_nwpu(tmp_path / "datasets/ships")
     (tmp_path / "scenes").mkdir(exist_ok=True)
     write_raster(tmp_path / "scenes/harbour.tif", np.full((3, 64, 96), 200, np.uint8))
+    boxes, names = [[10, 10, 30, 30], [50, 20, 70, 40]], {"class": ["airplane"] * 2}
+    write_scene(tmp_path / "datasets/town/scene.tif", boxes, width=96, height=64)
+    for layer in ("datasets/town/building.geojson", "corrected.gpkg"):
+        write_layer(tmp_path / layer, as_shapes(boxes), **names)
+    write_layer(tmp_path / "districts.gpkg", as_shapes([[0, 0, 80, 50]]))
 
     def copy_a_run(data, out, resume, overwrite, options, *_):
         assert Path(out).exists() if resume else Settings.from_options(options).read(data)
