@@ -10,6 +10,7 @@ import shapely
 from PIL import Image, ImageDraw, ImageOps
 
 from rsdet_reference import Detector, evaluate, predict_files, read_dataset, train
+from rsdet_reference.config.changes import run_options
 from rsdet_reference.data.synthetic import make_scene
 from rsdet_reference.imagery import Window
 from rsdet_reference.imagery.drawing import draw_boxes, draw_region, preview
@@ -24,7 +25,16 @@ ZONES = {
     "north": shapely.Polygon([(30, 30), (740, 30), (740, 330), (30, 250)]),
     "south": shapely.Polygon([(30, 250), (470, 300), (380, 740), (30, 740)]),
 }
-QUICK = {"model": "orsso-detr-nano", "overlap_hint": True, "init": "none", "batch": 8, "lr": 2e-3}
+QUICK = run_options(
+    model="orsso-detr-nano",
+    overlap_hint=True,
+    init="none",
+    size=PIECE,
+    tile=PIECE,
+    batch=8,
+    lr=2e-3,
+    minutes=2,
+)
 
 
 def write_polygons(path: Path, shapes: list[shapely.Polygon], name: str, texts: list[str]) -> None:
@@ -57,12 +67,13 @@ def labels_and_blocks(site: Path) -> Image.Image:
 
 def counts_on_the_map(out: Path) -> Image.Image:
     draw = ImageDraw.Draw(picture := Image.open(out / "scene_boxes.jpg").convert("RGB"))
-    style = {"font": lettering_of().font(22), "stroke_width": 3, "stroke_fill": "black"}
+    font = lettering_of().font(22)
     for row in csv.DictReader((out / "counts.csv").read_text("utf-8").splitlines()):
         zone = ZONES[row["name"]]
         draw_region(picture, zone, Window(0, 0, SIDE, SIDE))
         text = "\n".join([row["name"], *(f"{name}: {row[name]}" for name in CLASSES)])
-        draw.text(zone.centroid.coords[0], text, "white", anchor="mm", **style)
+        middle = zone.centroid.coords[0]
+        draw.text(middle, text, "white", font, "mm", stroke_width=3, stroke_fill="black")
     return picture
 
 
@@ -78,7 +89,7 @@ def main() -> None:
         site, run, zones = (Path(scratch, name) for name in ("site", "run", "zones.gpkg"))
         write_site(site)
         write_polygons(zones, [*ZONES.values()], "name", [*ZONES])
-        detector = Detector.load(train(site, run, **QUICK, size=PIECE, tile=PIECE, minutes=2))
+        detector = Detector.load(train(site, run, QUICK))
         evaluate(detector, site).save_errors(run / "errors")
         errors = Image.open(run / "errors/worst_01_scene.jpg")
         side_by_side([labels_and_blocks(site), errors]).save(DOCS / "gis_score.jpg", quality=80)

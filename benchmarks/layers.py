@@ -32,7 +32,7 @@ class Squares(Detector):
         super().__init__(None, card)  # type: ignore[arg-type]
         self.pitch, self.found = SIDE * (COLUMNS * ROWS / count) ** 0.5, 0
 
-    def run(self, image: Any, *_: Any) -> Detections:  # type: ignore[override]
+    def run(self, image: Any, *_: Any) -> Detections:
         starts = (image.place.grid[:, 2] - CORNER) * [1, -1]
         xs, ys = (torch.arange(-start % self.pitch, SIDE, self.pitch) for start in starts)
         corners = torch.cartesian_prod(xs, ys).float()

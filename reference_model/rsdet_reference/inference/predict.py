@@ -92,7 +92,7 @@ def predict_files(
         journal, maps = journal or Journal(out / _JOURNAL, run), None
         stamps = {s: _stamp(s.image) for s in sources}
         done = {s: journal.images.get(stamps[s]) for s in sources}
-        images = {s: record | {"image_id": s.id} for s, record in done.items() if record}
+        images: dict[Source, Record] = {s: r | {"image_id": s.id} for s, r in done.items() if r}
         failures: list[str] = []
         predict = partial(_predict, detector, card, threshold, polygons, out)
         journal.start()

@@ -59,9 +59,9 @@ def write_counts(
     columns = _with_distinct_names([*own, *counted, ("covered", covered)])
 
     with replacing(table) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        rows = zip(*(values.tolist() for values in columns.values()), strict=True)
-        csv.writer(file).writerows(map(_cell, row) for row in (columns, *rows))
-    polygons = np.where(shapely.get_dimensions(zones.shapes) == 2, zones.shapes, None)
+        lines = zip(*(values.tolist() for values in columns.values()), strict=True)
+        csv.writer(file).writerows(map(_cell, row) for row in (columns, *lines))
+    polygons = np.where(shapely.get_dimensions(zones.shapes) == 2, zones.shapes, np.array(None))
     is_plain = np.isin(shapely.get_type_id(polygons), (-1, 3, 6)).all()  # no mixed collections
     write_layer(
         layer, shapely.to_wkb(polygons), columns, crs, "MultiPolygon" if is_plain else "Unknown"

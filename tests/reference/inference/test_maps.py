@@ -45,7 +45,8 @@ def detector():
 
 
 def test_one_layer_has_each_object_once_and_serves_as_labels(tmp_path, scenes):
-    report = predict_files(detector(), scenes, out := scenes / "out").report
+    report = (result := predict_files(detector(), scenes, out := scenes / "out")).report
+    assert result.objects == len(BOXES)
     assert json.loads((out / "predictions.json").read_text()) == report
     assert sum(len(image["detections"]) for image in report["images"]) == 12
     crs, shapes, columns = read_layer(out / "predictions.gpkg")
