@@ -125,7 +125,7 @@ def _exported(
     ours: Any, rivals: dict[str, Any], x: Tensor
 ) -> tuple[dict[str, Call], dict[str, Any]]:
     from rsdet_reference.exporting.graphs import quantized, to_onnx
-    from rsdet_reference.inference.exported import compile_openvino, import_runtime, onnx_session
+    from rsdet_reference.inference.exported import compile_openvino, onnx_session, openvino_core
 
     graphs = {"ours": to_onnx(ours, x.shape[-1]).SerializeToString()}
     for name, rival in rivals.items():
@@ -136,7 +136,7 @@ def _exported(
                 rival, (x,), file, input_names=["images"], opset_version=17, dynamo=False
             )
         graphs[name] = file.getvalue()
-    pixels, core = {"images": x.numpy()}, import_runtime("openvino").Core()
+    pixels, core = {"images": x.numpy()}, openvino_core()
     calls: dict[str, Call] = {}
     models = {f"{name}, OpenVINO": core.read_model(graph) for name, graph in graphs.items()}
     for name in (name for name in ("ours", "transformers") if name in graphs):

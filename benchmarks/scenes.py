@@ -23,7 +23,7 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from rsdet_reference import Detections, read_dataset, scan
-from rsdet_reference.boxes import Objects, box_sizes, clip_boxes
+from rsdet_reference.boxes import Objects
 from rsdet_reference.imagery import Window
 from rsdet_reference.imagery.tiles import tile_grid
 from rsdet_reference.inference.merging import merge_tiles
@@ -77,9 +77,9 @@ def perfect_tiles(truth: Objects, windows: list[Window]) -> dict[Window, Detecti
     """The visible part of every object, scored by how much of the object it is."""
     found = {}
     for window in windows:
-        parts = clip_boxes(truth.boxes - torch.tensor(window[:2] * 2), *window[2:])
-        shares = box_sizes(parts).prod(dim=1) / box_sizes(truth.boxes).prod(dim=1)
-        found[window] = Detections(parts, shares, truth.labels).select(shares > 0)
+        parts = truth.shifted(-window[0], -window[1]).clipped(*window[2:])
+        shares = parts.areas() / truth.areas()
+        found[window] = Detections(parts.boxes, shares, truth.labels).select(shares > 0)
     return found
 
 

@@ -8,7 +8,6 @@ import yaml
 from torchvision.ops import box_convert
 
 from rsdet_reference import read_dataset
-from rsdet_reference.boxes import rescale_boxes
 
 
 def copy_as_yolo(source: str, folder: Path, format: str | None = None) -> Path:
@@ -21,7 +20,7 @@ def copy_as_yolo(source: str, folder: Path, format: str | None = None) -> Path:
         labels.mkdir(parents=True)
         for number, sample in enumerate(data.require_split(split)):
             shutil.copyfile(sample.path, images / f"{number}{sample.path.suffix}")
-            shares = rescale_boxes(sample.objects.boxes, sample.shape, (1, 1))
+            shares = sample.objects.rescaled(sample.shape, (1, 1)).boxes
             boxes = box_convert(shares.clamp(0, 1), "xyxy", "cxcywh")
             rows = torch.cat([sample.objects.labels[:, None], boxes], dim=1).tolist()
             lines = (" ".join(f"{value:g}" for value in row) for row in rows)

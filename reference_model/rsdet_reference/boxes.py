@@ -228,20 +228,6 @@ def _like(boxes: Tensor, values: Sequence[Any]) -> Tensor:
     return torch.tensor(values, dtype=torch.result_type(boxes, 1.0), device=boxes.device)
 
 
-def clip_boxes(boxes: Tensor, width: float, height: float) -> Tensor:
-    return boxes.clamp(min=0).minimum(boxes.new_tensor([width, height, width, height]))
-
-
-def objects_in(objects: Objects, left: int, top: int, width: int, height: int) -> Objects:
-    """The objects that a window shows enough of, in its own pixels."""
-    return objects.seen_in(left, top, width, height)
-
-
-def rescale_boxes(boxes: Tensor, old: Sequence[int], new: Sequence[int]) -> Tensor:
-    """Follow an image that is resized from one (height, width) to another."""
-    return boxes * boxes.new_tensor([new[1] / old[1], new[0] / old[0]] * 2)
-
-
 def box_sizes(boxes: Tensor) -> Tensor:
     """Widths and heights."""
     return boxes[..., 2:] - boxes[..., :2]

@@ -82,7 +82,8 @@ def info(
     Parameters
     ----------
     model
-        orsso-detr, orsso-detr-small, orsso-detr-nano, rtdetr-r18, i-yolo-v5 or yolov5s.
+        aerial-detr, aerial-detr-light, orsso-detr, orsso-detr-small, orsso-detr-nano, rtdetr-r18,
+        i-yolo-v5 or yolov5s.
     classes
         The number of classes.
     size

@@ -1,4 +1,7 @@
-"""The `device` option."""
+"""The `device` option, and what a CPU can do."""
+
+import ctypes
+import platform
 
 import torch
 
@@ -15,3 +18,16 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     if str(name) not in present:
         raise InputError(f"device {str(name)!r} is not available; use one of {', '.join(present)}")
     return torch.device(name)
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()  # since torch 2.5
+
+
+def keep_freed_memory() -> None:
+    """glibc would return a step's maps to the system, and fault each page in again in the next."""
+    if platform.libc_ver()[0] == "glibc":
+        for trim_or_map_threshold in (-1, -3):
+            ctypes.CDLL(None).mallopt(trim_or_map_threshold, 2**30)

@@ -29,7 +29,8 @@ class HybridEncoder(Layer):
 
     With the six switches on this is ORSSO-DETR's encoder, and with them off RT-DETR-R18's.
     A switch may also be a class or function that builds one's own layer for that place. It is
-    given the width, and for `c3k2` the input's width and then the output's.
+    given the width, and for `c3k2` the input's width and then the output's. `aifi=False` leaves
+    out the attention, whose work grows with the square of the map, and with it the place for `dyt`.
 
     Shapes: a list of maps, finest first, each half the size of the one before, rounded either
     way, to a list of maps of the same sizes with `out_channels` each.
@@ -51,6 +52,7 @@ class HybridEncoder(Layer):
         fcm: Switch = True,
         dyt: Switch = True,
         refine: Switch = True,
+        aifi: bool = True,
         c3k2_blocks: int = 1,
         factorized: bool = True,
         heads: int | None = None,
@@ -88,7 +90,8 @@ class HybridEncoder(Layer):
         downsample = place("dyconv", dyconv, dynamic, partial(conv, kernel_size=3, stride=2))
 
         self.inputs = nn.ModuleList(conv(c, width, activation=None) for c in in_channels)
-        self.aifi = AIFI(width, heads, feedforward, place("dyt", dyt, DyT, nn.LayerNorm))
+        token_norm = place("dyt", dyt, DyT, nn.LayerNorm)
+        self.aifi = AIFI(width, heads, feedforward, token_norm) if aifi else nn.Identity()
         self.laterals = between_levels(lateral)
         self.upsamples = between_levels(upsample)
         self.top_down = between_levels(fusion)

@@ -16,11 +16,31 @@ from tests.reference.models.test_detr import ABLATION, count_without_memory
 
 
 def test_the_presets_are_the_papers_models():
-    rows = PRESETS["table8"].variants().values()
+    rows = PRESETS["table8"].variants("orsso-detr").values()
     assert [count_without_memory("orsso-detr", 10, **row) for row in rows] == [*ABLATION.values()]
     assert [row["refine"] for row in rows] == [False] + [True] * 15
-    assert [set(row.values()) for row in PRESETS["table9"].variants().values()] == [{False}, {True}]
-    assert len({tuple(row.values()) for row in PRESETS["i-yolo-v5"].variants().values()}) == 8
+    assert [set(row.values()) for row in PRESETS["table9"].variants("orsso-detr").values()] == [
+        {False},
+        {True},
+    ]
+    assert (
+        len({tuple(row.values()) for row in PRESETS["i-yolo-v5"].variants("i-yolo-v5").values()})
+        == 8
+    )
+
+
+def test_the_blocks_preset_gives_each_block_a_place_in_the_fast_model():
+    rows = PRESETS["blocks"].variants("aerial-detr")
+    assert [*rows] == [
+        "baseline",
+        "eucb",
+        "dyconv",
+        "c3k2",
+        "fcm",
+        "dyt",
+        "eucb+dyconv+c3k2+fcm+dyt",
+    ]
+    assert len({count_without_memory("aerial-detr", 1, **row) for row in rows.values()}) == 7
 
 
 def test_means_deviations_and_the_t_test():
@@ -30,6 +50,10 @@ def test_means_deviations_and_the_t_test():
     _, fcm, dyt, failed = rows = summarise([*runs, {"variant": "c3k2", "error": "no memory"}])
     assert fcm["AP_std"] == pytest.approx(np.std(scores["fcm"], ddof=1))
     assert fcm["AP_p"] == pytest.approx(ttest_ind(*list(scores.values())[:2], equal_var=False)[1])
+    interval = ttest_ind(scores["fcm"], scores["baseline"], equal_var=False).confidence_interval()
+    assert [fcm["AP_change"] + sign * fcm["AP_margin"] for sign in (-1, 1)] == pytest.approx(
+        interval
+    )
     assert (dyt["AP_std"], dyt["AP_p"], failed["seeds"], failed["AP"]) == (None, None, 0, None)
     assert "| fcm | 4 | 57.5 ± 2.6 | 57.5 ± 2.6 | – | 1,000 | 2.00 |" in as_markdown(rows)
 
@@ -59,6 +83,7 @@ def test_it_survives_a_failure_and_an_interruption(coco, tmp_path, monkeypatch):
     assert [(row["variant"], row["seeds"]) for row in rows] == [("baseline", "2"), ("fcm", "2")]
     assert int(rows[1]["parameters"]) == count_without_memory("orsso-detr-nano", 3)
     assert int(rows[0]["parameters"]) < int(rows[1]["parameters"])
+    assert all(float(row["latency_ms"]) > 0 for row in rows)
     assert Image.open(tmp_path / "ablation.png").width > 500
     assert ablate(coco, tmp_path, **options) == report
     assert len(calls) == 6

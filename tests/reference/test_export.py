@@ -21,10 +21,11 @@ from tests.reference.datasets import write_coco, write_nwpu
 from tests.test_docs import EXPORT, code_blocks
 
 
-@pytest.fixture(scope="module", params=["orsso-detr-nano", "i-yolo-v5"])
+@pytest.fixture(scope="module", params=["orsso-detr-nano", "i-yolo-v5", "aerial-detr-light"])
 def drawn(request, tmp_path_factory):
     """Weights whose outputs depend strongly on the image, so that a wrong graph shows."""
     options = {"overlap_hint": True, "factorized": False} if "detr" in request.param else {}
+    options |= {"oriented": True} if "aerial" in request.param else {}
     model = redraw(build_model(request.param, 3, **options))
     card = ModelCard(
         request.param, vars(model.config), ["a", "b<&", "港"], [3, 4, 9], 96, "", False
@@ -129,3 +130,19 @@ def test_mistakes_are_named(weights, tmp_path):
         (tmp_path / name).write_text("<annotation/>")
         with pytest.raises(InputError, match=f"{name} is damaged, or not from rsdet export"):
             Detector.load(tmp_path / name)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does OpenVINO set a signal stack")
+def test_a_signal_is_harmless_after_two_openvino_models_are_dropped():
+    script = """
+import signal
+from rsdet_reference.inference.exported import compile_openvino, import_runtime
+ops = import_runtime("openvino.opset13")
+inputs = [ops.parameter([1, 4]) for _ in range(2)]
+Model = import_runtime("openvino").Model
+first, second = [compile_openvino(Model(ops.relu(x), [x])) for x in inputs]
+del first, second
+signal.signal(signal.SIGUSR1, lambda *_: None)
+signal.raise_signal(signal.SIGUSR1)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -33,6 +33,12 @@ RECIPE = {
     "ema": [0.9, 5],
     "dense_loss": False,
     "freeze_early": False,
+    "steps": 50,
+    "crop": 64,
+    "most_zoom": 1.5,
+    "repeats": 2,
+    "rotation": 0.25,
+    "class_loss": "matchability",
 }
 
 

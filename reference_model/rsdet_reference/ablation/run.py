@@ -4,6 +4,7 @@ import json
 import os
 import time
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from torch.distributed import is_torchelastic_launched
 
 from rsdet_blocks.cost import count
+from rsdet_reference.ablation.latency import latencies
 from rsdet_reference.ablation.summary import METRICS, Row, save_summary, summarise
 from rsdet_reference.ablation.variants import find_study
 from rsdet_reference.config import AblationOptions, DetrConfig, MachineOptions
@@ -33,6 +35,7 @@ from rsdet_reference.training import train
 from rsdet_reference.training.run_folder import RunFolder
 from rsdet_reference.training.settings import Settings, fingerprint
 from rsdet_reference.training.starting import memory_of
+from rsdet_reference.training.suiting import suited
 
 FORMAT_VERSION = 1
 
@@ -60,8 +63,9 @@ def ablate(
     machine = MachineOptions(**given(options, MachineOptions))
     pick_device(machine.device)
     study = find_study(own, blocks := own_blocks(options), options.model)
-    variants, first_seed = study.variants(blocks), options.seed or 0
-    options = replace(options, model=options.model or study.model, block=None, seed=None)
+    model, first_seed = options.model or study.model, options.seed or 0
+    variants = study.variants(model, blocks)
+    options = replace(options, model=model, block=None, seed=None)
     if clash := given(options).keys() & variants["baseline"]:
         raise InputError(f"--{clash.pop()} is one of the switches that this ablation varies")
     for variant in filter(own_parts, variants.values()):  # a mistake should not wait for its turn
@@ -69,7 +73,7 @@ def ablate(
     settings = Settings.from_options(replace(options, **variants["baseline"]))
     dataset = for_training(settings.read(data), memory_of(settings.init))
     split = own.split or default_split(dataset)
-    report = _begin(out, settings, dataset, split)
+    report = _begin(out, suited(settings, options, dataset), dataset, split)
 
     # Seed by seed, so that an ablation that is cut short still compares like with like.
     seeds = range(first_seed, first_seed + (own.seeds or study.seeds))
@@ -96,8 +100,14 @@ def ablate(
             say(f"This run failed: {run['error']}")
         _save(out, report, runs)
         if not run.keys() & {"AP", "error"}:
-            break  # the time is up
-    return _save(out, report, runs)
+            return _save(out, report, runs)  # the time is up
+    scored = {own["variant"]: f for own, f in zip(runs, folders, strict=True) if "AP" in own}
+    times = json.loads(file.read_text()) if (file := out / "latency.json").exists() else {}
+    if times.keys() != scored.keys():
+        trusted = [*(options.trust or ()), *(m for v in variants.values() for m in modules_of(v))]
+        load = partial(Detector.load, device=options.device, trust=trusted)
+        write_json(file, times := latencies({k: load(f.weights) for k, f in scored.items()}))
+    return _save(out, report, runs, times)
 
 
 def _begin(out: Path, settings: Settings, data: Dataset, split: Split) -> dict[str, Any]:
@@ -109,7 +119,7 @@ def _begin(out: Path, settings: Settings, data: Dataset, split: Split) -> dict[s
     shared = json.loads(json.dumps({k: v for k, v in shared.items() if k != "recipe"}))
     if (file := out / "ablation.json").exists():
         earlier = json.loads(file.read_text())["settings"]
-        changed = [name for name, value in shared.items() if earlier.get(name) != value]
+        changed = [name for name, value in shared.items() if earlier.get(name, value) != value]
         if changed and any(out.glob("*/seed-*/*")):
             raise InputError(f"{out} holds an ablation with another {changed[0]}; change --out")
     out_folder(out, "runs/ablation")
@@ -143,8 +153,11 @@ def _one_run(
     return result
 
 
-def _save(out: Path, report: dict[str, Any], runs: list[Row]) -> dict[str, Any]:
-    report = report | {"variants": summarise(runs), "runs": runs}
+def _save(
+    out: Path, report: dict[str, Any], runs: list[Row], times: dict[str, float] | None = None
+) -> dict[str, Any]:
+    rows = [row | {"latency_ms": (times or {}).get(row["variant"])} for row in summarise(runs)]
+    report = report | {"variants": rows, "runs": runs}
     write_json(out / "ablation.json", report, indent=1)
     save_summary(out, report["variants"], report["settings"])
     return report

@@ -8,8 +8,9 @@ from statistics import fmean, stdev
 from typing import Any
 
 from matplotlib.figure import Figure
-from scipy.stats import ttest_ind_from_stats
+from scipy.stats import t, ttest_ind_from_stats
 
+from rsdet_reference.config.changes import LENGTHS
 from rsdet_reference.files import replacing, save_figure
 
 METRICS = ("AP50", "AP", "APs")
@@ -17,7 +18,7 @@ Row = dict[str, Any]
 
 
 def summarise(runs: Sequence[Row]) -> list[Row]:
-    """A row for each variant: means, sample deviations, and Welch's t-test against the first."""
+    """A row for each variant: means, sample deviations, and Welch's comparison with the first."""
     rows: list[Row] = []
     for variant in dict.fromkeys(run["variant"] for run in runs):
         scored = [run for run in runs if run["variant"] == variant and "AP" in run]
@@ -28,8 +29,25 @@ def summarise(runs: Sequence[Row]) -> list[Row]:
             row[metric] = fmean(values) if values else None
             row[f"{metric}_std"] = stdev(values) if len(values) > 1 else None
             row[f"{metric}_p"] = _p_value(row, rows[0], metric) if rows else None
+            change = _change(row, rows[0], metric) if rows else (None, None)
+            row[f"{metric}_change"], row[f"{metric}_margin"] = change
         rows.append(row)
     return rows
+
+
+def _change(row: Row, baseline: Row, metric: str) -> tuple[float | None, float | None]:
+    """The difference of the means, and half the width of its 95% confidence interval."""
+    if row[metric] is None or baseline[metric] is None:
+        return None, None
+    change = row[metric] - baseline[metric]
+    if _p_value(row, baseline, metric) is None:
+        return change, None
+    sides = [
+        (side[f"{metric}_std"] ** 2 / side["seeds"], side["seeds"]) for side in (row, baseline)
+    ]
+    variance = sum(own for own, _ in sides)
+    freedom = variance**2 / sum(own**2 / (seeds - 1) for own, seeds in sides)
+    return change, float(t.ppf(0.975, freedom)) * math.sqrt(variance)
 
 
 def _p_value(row: Row, baseline: Row, metric: str) -> float | None:
@@ -51,8 +69,14 @@ def as_markdown(rows: Sequence[Row]) -> str:
             for m in METRICS
         ]
         tests = [shown(row[f"{metric}_p"], ".2g") for metric in METRICS]
+        changes = [
+            shown(row[f"{m}_change"], "+.1f", 100)
+            + (f" ± {100 * row[f'{m}_margin']:.1f}" if row[f"{m}_margin"] else "")
+            for m in METRICS
+        ]
         cost = shown(row["parameters"], ","), shown(row["gflops"], ".2f")
-        return [row["variant"], str(row["seeds"]), *scores, *cost, *tests]
+        time = shown(row.get("latency_ms"), ".1f")
+        return [row["variant"], str(row["seeds"]), *scores, *cost, *tests, *changes, time]
 
     header = [
         "Switches on",
@@ -61,6 +85,8 @@ def as_markdown(rows: Sequence[Row]) -> str:
         "Parameters",
         "GFLOPs",
         *(f"p, {m}" for m in METRICS),
+        *(f"Change in {m}, 95%" for m in METRICS),
+        "Milliseconds",
     ]
     lines = [header, ["---"] * len(header), *map(cells, rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
@@ -80,7 +106,7 @@ def _against_ours(rows: Sequence[Row]) -> str:
 
 
 def _caption(settings: Row) -> str:
-    length = " or ".join(f"{settings[n]:g} {n}" for n in ("epochs", "minutes") if settings[n])
+    length = " or ".join(f"{settings[n]:g} {n}" for n in LENGTHS if settings[n])
     biased = " They also chose each run's epoch." * (settings["split"] == "val")
     return (
         f"{settings['model']} with the {settings['recipe_name']} recipe, {length} at "

@@ -25,7 +25,7 @@ class Study:
     rows: Sequence[Sequence[str]]  # the switches that are on in each
     seeds: int = 3
 
-    def variants(self, blocks: Blocks = ()) -> Variants:
+    def variants(self, model: str, blocks: Blocks = ()) -> Variants:
         """A user's block takes the place of ours in each row that has ours."""
         ours = {
             "+".join(on) or "baseline": {name: name in on for name in self.switches}
@@ -39,7 +39,9 @@ class Study:
             for on in self.rows
             if place in on or place not in self.switches
         }
-        return ours | theirs
+        # DyT has its place in the encoder's attention, so then every row gets that.
+        shared = {"aifi": True} if "dyt" in self.switches and not model_config(model).aifi else {}
+        return {name: shared | own for name, own in (ours | theirs).items()}
 
 
 def _all_combinations(switches: Sequence[str]) -> list[Sequence[str]]:
@@ -51,7 +53,9 @@ def _switches_of(model: str) -> list[str]:
 
 
 _YOLO_SWITCHES = _switches_of("i-yolo-v5")
+_BLOCKS = [place for place in PLACES if place != "refine"]
 PRESETS = {
+    "blocks": Study("aerial-detr", _BLOCKS, [(), *([block] for block in _BLOCKS), _BLOCKS]),
     "table8": Study(
         "orsso-detr",
         PLACES,

@@ -27,7 +27,7 @@ else:
     import tomli as tomllib
 
 FORMAT_VERSION = 1
-LENGTHS = ("epochs", "minutes")
+LENGTHS = ("epochs", "minutes", "steps")
 _FROM_THE_DATA = ("num_classes", "in_channels")
 
 
@@ -76,7 +76,7 @@ def run_options(
         from_file = _checked(_read_toml(Path(config))) if config else {}
     except InputError as error:
         raise InputError(f"{config}: {error}") from None
-    replaced = set(LENGTHS if named.keys() & LENGTHS else ())  # either takes the place of both
+    replaced = set(LENGTHS if named.keys() & LENGTHS else ())  # any takes the place of all
     if "recipe" in named and from_file.get("recipe", named["recipe"]) != named["recipe"]:
         replaced |= {own.name for own in fields(Recipe)}  # which spell out the file's recipe
     from_file = {name: value for name, value in from_file.items() if name not in replaced}

@@ -24,15 +24,15 @@ class TrainOptions:
     Parameters
     ----------
     model
-        orsso-detr (the default), orsso-detr-small, orsso-detr-nano, rtdetr-r18, i-yolo-v5 or
-        yolov5s.
+        aerial-detr (the default on a CPU), aerial-detr-light, orsso-detr (on a GPU),
+        orsso-detr-small, orsso-detr-nano, rtdetr-r18, i-yolo-v5 or yolov5s.
     init
         Starting weights: coco, coco-o365, none, a file, or a timm model such as resnet18.a1_in1k.
     recipe
         default, which suits short runs, or paper.
     """
 
-    model: str = "orsso-detr"
+    model: str | None = None
     init: str | None = None
     recipe: Literal["default", "paper"] = "default"
 
@@ -123,7 +123,7 @@ class MachineOptions(TrustOptions):
     devices
         How many GPUs, or CPU processes, to train on.
     precision
-        By default mixed on a GPU, and 32-true on the CPU.
+        By default mixed on a GPU and on a CPU with native bf16, and else 32-true.
     workers
         Processes that load images; by default up to 8 for each GPU, and none on the CPU.
     stop_after_minutes
@@ -151,7 +151,8 @@ class AblationOptions:
     Parameters
     ----------
     preset
-        ORSSO-DETR's 16 rows, its baseline and full model (the default), or I-YOLO-V5's 8 variants.
+        ORSSO-DETR's 16 rows, its baseline and full model (the default), I-YOLO-V5's 8 variants,
+        or blocks: none, each of the five alone, and all, in our fast model.
     switches
         In place of a preset, every combination of these, such as fcm dyt.
     seeds
@@ -160,7 +161,7 @@ class AblationOptions:
         The images to score; by default test, or val where there is no test split.
     """
 
-    preset: Literal["table8", "table9", "i-yolo-v5"] | None = None
+    preset: Literal["table8", "table9", "i-yolo-v5", "blocks"] | None = None
     switches: Sequence[str] | None = None
     seeds: int | None = None
     split: Literal["val", "test"] | None = None

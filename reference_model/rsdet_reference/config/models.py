@@ -10,6 +10,8 @@ from rsdet_reference.errors import InputError, require_at_least
 # A place in the encoder holds our block, none, or the user's: by module:name, or what builds it.
 Place = bool | str | Callable[..., Any]
 
+_PYRAMIDS = [(4, 8, 16, 32)[first:last] for last in range(5) for first in range(last - 1)]
+
 
 def is_import_name(value: object) -> bool:
     return isinstance(value, str) and bool(re.fullmatch(r"\w[\w.]*:\w[\w.]*", value))
@@ -39,6 +41,16 @@ class DetrConfig:
         Let the downsampling experts share their spatial part, as the paper's counts need.
     overlap_hint
         Tell each query how much a better one overlaps it; ours, for short runs.
+    aifi
+        Attend over the coarsest level, as both papers do. DyT has its place there.
+    strides
+        The levels of a timm backbone that the encoder gets, such as 8 16.
+    close_look
+        Let each query read its box on a narrow map at stride 4; ours, for small objects.
+    relative_boxes
+        Count a box's steps and errors in its own size, so that inputs may have any shape; ours.
+    oriented
+        Find rotated boxes. Only the DETRs can.
     backbone
         A timm model in place of ResNet-vd, or your own as module:name.
     backbone_widths
@@ -73,6 +85,11 @@ class DetrConfig:
     c3k2_blocks: int = 1
     factorized: bool = True
     overlap_hint: bool = False
+    aifi: bool = True
+    strides: tuple[int, ...] = (8, 16, 32)
+    close_look: bool = False
+    relative_boxes: bool = False
+    oriented: bool = False
 
     backbone: str | None = None
     backbone_widths: tuple[int, ...] = (64, 128, 256, 512)
@@ -99,6 +116,12 @@ class DetrConfig:
         )
         if self.width % 4 or self.width % self.heads:
             raise InputError(f"width must divide by 4 and by heads, got {self.width}")
+        if tuple(self.strides) not in _PYRAMIDS:
+            raise InputError(
+                f"strides must be two or more of 4 8 16 32 in a row, got {self.strides}"
+            )
+        if self.dyt and not self.aifi:
+            raise InputError("dyt replaces the norms of the encoder's attention; add --aifi")
         for name in PLACES:
             value = getattr(self, name)
             if not (isinstance(value, bool) or callable(value) or is_import_name(value)):

@@ -7,6 +7,8 @@ from typing import Literal
 from rsdet_reference.config.groups import check_sides
 from rsdet_reference.errors import InputError, require_at_least
 
+ClassLoss = Literal["varifocal", "matchability"]
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -18,6 +20,8 @@ class Recipe:
         Passes over the training images.
     minutes
         Fit the whole schedule into this time, in place of a number of epochs.
+    steps
+        End after this many steps, in place of a number of epochs.
     size
         The side, in pixels, of the square that images are fitted to.
     batch
@@ -44,17 +48,27 @@ class Recipe:
         Where the fall ends, as a share of --lr.
     augmentation
         The random changes to each training image.
+    crop
+        Train on squares of this side, in which objects have the same size as at --size; 0 for none.
+    most_zoom
+        With --crop, how far images may be enlarged for the sake of small objects.
+    repeats
+        How often an epoch goes through the images; more than once where there are few.
+    rotation
+        For --oriented, the share of images that are turned by any angle.
     size_jitter
         Give each batch its own size, within this share of --size.
     ema
         The moving average's decay, and the steps of its ramp; by default both scale with the run.
     dense_loss
         Also teach a DETR's encoder on every cell.
+    class_loss
+        A DETR's loss for scores: RT-DETR's varifocal, or DEIM's matchability-aware one.
     freeze_early
         Leave a pretrained backbone's layers up to stride 4 as they are.
     """
 
-    epochs: int | None  # None leaves the length to `minutes`
+    epochs: int | None  # None leaves the length to `minutes` or `steps`
     size: int
     batch: int
     lr: float
@@ -73,19 +87,27 @@ class Recipe:
     minutes: float | None = None
     muon_ratio: float = 0
     freeze_early: bool = False
+    steps: int | None = None
+    crop: int = 0
+    most_zoom: float = 2
+    repeats: int = 1
+    rotation: float = 0
+    class_loss: ClassLoss = "varifocal"
 
     def __post_init__(self) -> None:
-        require_at_least(1, epochs=self.epochs, batch=self.batch)
-        require_at_least(64, size=self.size)
-        check_sides(self.size)
+        require_at_least(
+            1, epochs=self.epochs, steps=self.steps, batch=self.batch, repeats=self.repeats
+        )
+        require_at_least(64, size=self.size, crop=self.crop or None)
+        check_sides(max(self.size, self.crop))
         for name in ("seed", "backbone_lr_ratio", "muon_ratio", "weight_decay"):
             require_at_least(0, **{name: getattr(self, name)})
-        for name in ("lr", "minutes", "clip_norm"):
+        for name in ("lr", "minutes", "clip_norm", "most_zoom"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be a positive number, got {value}")
-        most = {"warmup_share": 1, "decay_share": 1, "final_lr_ratio": 1, "size_jitter": 0.5}
-        for name, limit in most.items():
+        most = dict.fromkeys(("warmup_share", "decay_share", "final_lr_ratio", "rotation"), 1.0)
+        for name, limit in (most | {"size_jitter": 0.5}).items():
             if not 0 <= (value := getattr(self, name)) <= limit:
-                raise InputError(f"{name} must be from 0 to {limit}, got {value}")
+                raise InputError(f"{name} must be from 0 to {limit:g}, got {value}")
         if self.ema and not (0 <= self.ema[0] < 1 and self.ema[1] >= 1):
             raise InputError(f"ema must be a decay below 1 and a number of steps, got {self.ema}")

@@ -9,8 +9,8 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as TF
 
-from rsdet_reference.boxes import Objects, box_sizes, clip_boxes, objects_in, rescale_boxes
-from rsdet_reference.imagery.sizing import grey_of, resize
+from rsdet_reference.boxes import Objects
+from rsdet_reference.imagery.sizing import grey_of, ground_of, resize
 
 Example = tuple[Tensor, Objects]
 Another = Callable[[], Example]  # gives a random training image
@@ -32,7 +32,7 @@ def collage(image: Tensor, objects: Objects, size: int, another: Another) -> Exa
 
     Aerial images are mostly empty, so this gives a step more objects and classes for its pixels.
     """
-    shares = box_sizes(objects.boxes) / torch.tensor(image.shape[:0:-1])
+    shares = objects.upright().sizes() / torch.tensor(image.shape[:0:-1])
     if (shares > 0.5).any():  # no piece could show this object
         return aerial(image, objects, size, another)
     x, y = (size * (0.35 + 0.3 * torch.rand(2))).long().tolist()
@@ -42,10 +42,10 @@ def collage(image: Tensor, objects: Objects, size: int, another: Another) -> Exa
         below, right = divmod(quarter, 2)
         left, top = x * right, y * below
         width, height = size - x if right else x, size - y if below else y
-        piece, (boxes, labels) = _piece(*example, height, width, size)
+        piece, shown = _piece(*example, height, width, size)
         canvas[:, top : top + height, left : left + width] = piece
-        placed.append(Objects(boxes + torch.tensor([left, top, left, top]), labels))
-    return canvas, Objects(*(torch.cat(parts) for parts in zip(*placed, strict=True)))
+        placed.append(shown.shifted(left, top))
+    return canvas, Objects.join(placed)
 
 
 def _piece(image: Tensor, objects: Objects, height: int, width: int, size: int) -> Example:
@@ -68,13 +68,13 @@ def _turned(image: Tensor, objects: Objects, height: int, width: int, transpose:
     """One of the eight flips and quarter turns, in height × width and in another light."""
     mirror, flip, light = torch.rand(3).tolist()
     if transpose:
-        image, objects = image.transpose(1, 2), objects._replace(boxes=_transposed(objects.boxes))
-    image, (boxes, labels) = stretch(image, objects, height, width)
+        image, objects = image.transpose(1, 2), objects.mapped([[0, 1, 0], [1, 0, 0]])
+    image, objects = stretch(image, objects, height, width)
     if mirror < 0.5:
-        image, boxes = image.flip(2), _mirrored(boxes, width)
+        image, objects = _mirrored(image, objects)
     if flip < 0.5:
-        image, boxes = image.flip(1), _transposed(_mirrored(_transposed(boxes), height))
-    return _lit(image, 0.8 + 0.4 * light), Objects(boxes, labels)
+        image, objects = image.flip(1), objects.mapped([[1, 0, 0], [0, -1, height]])
+    return _lit(image, 0.8 + 0.4 * light), objects
 
 
 _RTDETR_COLOURS = v2.RandomPhotometricDistort(p=0.5)
@@ -87,13 +87,15 @@ _RTDETR_STEPS = v2.Compose(
 )
 
 
-def rtdetr(image: Tensor, objects: Objects, size: int, _: Another) -> Example:
-    """RT-DETR's colour jitter, zoom-out, IoU crop and mirroring."""
+def rtdetr(image: Tensor, objects: Objects, size: int, another: Another) -> Example:
+    """RT-DETR's colour jitter, zoom-out, IoU crop and mirroring. It has none for rotated boxes."""
+    if objects.corners is not None:
+        return aerial(image, objects, size, another)
     boxes = tv_tensors.BoundingBoxes(objects.boxes, format="XYXY", canvas_size=image.shape[1:])
     image, boxes = _RTDETR_STEPS(_recoloured(image, _RTDETR_COLOURS), boxes)
-    boxes = clip_boxes(boxes.as_subclass(Tensor), image.shape[2], image.shape[1])
-    kept = (box_sizes(boxes) > 0).all(dim=1)  # the crop flattens the boxes that it leaves out
-    return stretch(image, Objects(boxes[kept], objects.labels[kept]), size, size)
+    objects = Objects(boxes.as_subclass(Tensor), objects.labels).clipped(*image.shape[:0:-1])
+    kept = (objects.sizes() > 0).all(dim=1)  # the crop flattens the boxes that it leaves out
+    return stretch(image, objects.select(kept), size, size)
 
 
 def mosaic(image: Tensor, objects: Objects, size: int, another: Another) -> Example:
@@ -105,16 +107,16 @@ def mosaic(image: Tensor, objects: Objects, size: int, another: Another) -> Exam
     for example, quarter in zip(examples, torch.randperm(4).tolist(), strict=True):
         below, right = divmod(quarter, 2)
         room = (size - y if below else y, size - x if right else x)
-        tile, (boxes, labels) = _random_tile(*example, size * (0.5 + zoom), *room)
+        tile, shown = _random_tile(*example, size * (0.5 + zoom), *room)
         height, width = tile.shape[1:]
         left, top = x if right else x - width, y if below else y - height
         canvas[:, top : top + height, left : left + width] = tile
-        placed.append(Objects(boxes + torch.tensor([left, top, left, top]), labels))
+        placed.append(shown.shifted(left, top))
 
-    boxes, labels = (torch.cat(parts) for parts in zip(*placed, strict=True))
+    objects = Objects.join(placed)
     if mirror < 0.5:
-        canvas, boxes = canvas.flip(2), _mirrored(boxes, size)
-    return _recoloured(canvas, _HSV_JITTER), Objects(boxes, labels)
+        canvas, objects = _mirrored(canvas, objects)
+    return _recoloured(canvas, _HSV_JITTER), objects
 
 
 _HSV_JITTER = v2.ColorJitter(brightness=0.4, saturation=0.7, hue=0.015)
@@ -142,12 +144,38 @@ AUGMENTATIONS: dict[str, Callable[[Tensor, Objects, int, Another], Example]] = {
 
 def crop(image: Tensor, objects: Objects, left: int, top: int, width: int, height: int) -> Example:
     """Cut a window, black where it overhangs. Objects that are mostly outside are dropped."""
-    return TF.crop(image, top, left, height, width), objects_in(objects, left, top, width, height)
+    return TF.crop(image, top, left, height, width), objects.seen_in(left, top, width, height)
 
 
 def stretch(image: Tensor, objects: Objects, height: int, width: int) -> Example:
-    boxes = rescale_boxes(objects.boxes, image.shape[1:], (height, width))
-    return resize(image, height, width), Objects(boxes, objects.labels)
+    return resize(image, height, width), objects.rescaled(image.shape[1:], (height, width))
+
+
+def rotated(image: Tensor, objects: Objects) -> Example:
+    """By any angle about the centre. What leaves the frame is lost, and the corners are black."""
+    angle, (height, width) = 2 * math.pi * torch.rand(()).item(), image.shape[1:]
+    cos, sin, x, y = math.cos(angle), math.sin(angle), width / 2, height / 2
+    objects = objects.shifted(-x, -y).mapped([[cos, sin, x], [-sin, cos, y]])
+    image = TF.rotate(image, math.degrees(angle), v2.InterpolationMode.BILINEAR)
+    return image, objects.seen_in(0, 0, width, height)
+
+
+def thinned(image: Tensor, objects: Objects, most: int) -> Example:
+    """Of a crowd, only the square around one object that shows at most so many.
+
+    The rest is painted out, as it is when a detector looks again at a part of a crowd.
+    """
+    if len(objects.labels) <= most:
+        return image, objects
+    centre = objects.centres()[torch.randint(len(objects.labels), ())]
+    gaps = ((objects.centres() - centre).abs() - objects.upright().sizes() / 2).amax(dim=1)
+    reach = gaps.kthvalue(most + 1).values.clamp(min=0)
+    left, top = (centre - reach).ceil().clamp(min=0).int().tolist()
+    right, bottom = (centre + reach).floor().int().tolist()
+    shown = ground_of(image).expand_as(image).clone()
+    shown[:, top:bottom, left:right] = image[:, top:bottom, left:right]
+    inside = objects.select(gaps < reach).seen_in(left, top, right - left, bottom - top)
+    return shown, inside.shifted(left, top)
 
 
 def _lit(image: Tensor, factor: float) -> Tensor:
@@ -159,10 +187,5 @@ def _recoloured(image: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
     return change(image) if len(image) == 3 and image.dtype == torch.uint8 else image
 
 
-def _mirrored(boxes: Tensor, size: int) -> Tensor:
-    x1, y1, x2, y2 = boxes.unbind(dim=1)
-    return torch.stack([size - x2, y1, size - x1, y2], dim=1)
-
-
-def _transposed(boxes: Tensor) -> Tensor:
-    return boxes[:, [1, 0, 3, 2]]
+def _mirrored(image: Tensor, objects: Objects) -> Example:
+    return image.flip(2), objects.mapped([[-1, 0, image.shape[2]], [0, 1, 0]])

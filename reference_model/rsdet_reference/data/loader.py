@@ -1,6 +1,7 @@
 """Training batches that depend only on the seed and the epoch, and not on who loads them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch.utils.data import DataLoader
 
 from rsdet_reference.boxes import Objects
 from rsdet_reference.config import Recipe
-from rsdet_reference.data.augment import AUGMENTATIONS, Example
+from rsdet_reference.data.augment import AUGMENTATIONS, Example, rotated, thinned
 from rsdet_reference.data.dataset import Sample
 from rsdet_reference.data.sources import Sources
 from rsdet_reference.data.tiling import draws_in_an_epoch
@@ -45,12 +46,19 @@ class Batches:
         bands: Bands = RGB,
         scale: Scale | None = None,
         share: tuple[int, int] = (0, 1),
+        most_objects: int | None = None,
     ) -> None:
         """`share` is this process's rank, and the number of processes that split each batch."""
-        self._plan = _Plan([draws_in_an_epoch(s, scale) for s in samples], recipe, *share)
+        if scale and recipe.crop:
+            scale, recipe = (
+                scale.resized(recipe.size, recipe.crop),
+                replace(recipe, size=recipe.crop),
+            )
+        draws = [recipe.repeats * draws_in_an_epoch(s, scale, most_objects) for s in samples]
+        self._plan = _Plan(draws, recipe, *share)
         sources = Sources(samples, bands, scale, _DECODED_BYTES // max(1, workers) // share[1])
         self._loader = DataLoader(
-            _Examples(sources, recipe),
+            _Examples(sources, recipe, most_objects),
             sampler=self._plan,
             batch_size=None,
             collate_fn=_unchanged,
@@ -102,8 +110,9 @@ class _Plan:
 
 
 class _Examples(torch.utils.data.Dataset[Batch | InputError]):
-    def __init__(self, sources: Sources, recipe: Recipe) -> None:
+    def __init__(self, sources: Sources, recipe: Recipe, most_objects: int | None) -> None:
         self.sources, self.augment = sources, AUGMENTATIONS[recipe.augmentation]
+        self.rotation, self.most_objects = recipe.rotation, most_objects
         self.chances = np.linspace(0, 1, len(sources) + 1)[1:]  # cumulative
         if recipe.augmentation == "collage":
             self.chances = sources.favouring_rare_classes()
@@ -119,11 +128,17 @@ class _Examples(torch.utils.data.Dataset[Batch | InputError]):
         def another() -> Example:
             # A further scene would have to be decoded for one tile.
             index = int(np.searchsorted(self.chances[:-1], torch.rand(()).item()))
-            return self.sources.load(draw.sample if self.sources.is_tiled(draw.sample) else index)
+            return self._load(draw.sample if self.sources.is_large(draw.sample) else index)
 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(draw.seed)
-            return self.augment(*self.sources.load(draw.sample), draw.size, another)
+            example = self.augment(*self._load(draw.sample), draw.size, another)
+            return thinned(*example, self.most_objects) if self.most_objects else example
+
+    def _load(self, index: int) -> Example:
+        image, objects = self.sources.load(index)
+        turns = objects.corners is not None and torch.rand(()) < self.rotation
+        return rotated(image, objects) if turns else (image, objects)
 
 
 def _unchanged(batch: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rsdet_reference.boxes import Objects, objects_in, rescale_boxes
+from rsdet_reference.boxes import Objects
 from rsdet_reference.data.dataset import Sample
 from rsdet_reference.data.tiling import tile_of, tiles_on
 from rsdet_reference.imagery import Bands, Shape, Window, open_scene
@@ -21,6 +21,7 @@ from rsdet_reference.imagery.scene import cut
 from rsdet_reference.imagery.sizing import grey_of, pad, resize
 
 _ON_AN_OBJECT = 0.75  # the share of tiles; the others lie anywhere, to teach the background
+_LARGE = 2**21  # pixels
 
 
 class _Source(NamedTuple):
@@ -31,9 +32,16 @@ class _Source(NamedTuple):
     tile: Shape | None
     region: Region | None
     covering: list[Window]  # the tiles on that region
-    boxes: np.ndarray
-    labels: np.ndarray
+    objects: list[np.ndarray]
     ignored: np.ndarray
+
+    @property
+    def boxes(self) -> np.ndarray:
+        return self.objects[0]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.objects[1]
 
 
 class Sources:
@@ -51,7 +59,8 @@ class Sources:
                 tile_of(s, scale),
                 s.region,
                 [] if s.region is None else tiles_on(s, scale, 0),
-                *(t.numpy() for t in (*s.objects, s.boxes[s.ignore])),
+                [part.numpy() for part in vars(s.objects).values() if part is not None],
+                s.boxes[s.ignore].numpy(),
             )
             for s in samples
         ]
@@ -59,8 +68,9 @@ class Sources:
     def __len__(self) -> int:
         return len(self._sources)
 
-    def is_tiled(self, index: int) -> bool:
-        return self._sources[index].tile is not None
+    def is_large(self, index: int) -> bool:
+        source = self._sources[index]
+        return source.tile is not None and source.shape[0] * source.shape[1] > _LARGE
 
     def favouring_rare_classes(self) -> np.ndarray:
         """Each image's chance, by the square root of the rarity of its rarest class. Cumulative."""
@@ -71,7 +81,7 @@ class Sources:
 
     def load(self, index: int) -> tuple[Tensor, Objects]:
         source = self._sources[index]
-        objects = Objects(torch.from_numpy(source.boxes), torch.from_numpy(source.labels))
+        objects = Objects(*map(torch.from_numpy, source.objects))
         window = self._window(source)
         image = _hide_ignored(self._pixels(index, window), source, window)
         if source.region is not None:  # held-out or unlabelled ground
@@ -79,9 +89,9 @@ class Sources:
             image = image.masked_fill(~shown, grey_of(image))
         if not source.tile:
             return image, objects
-        (boxes, labels), square = objects_in(objects, *window), (self._side, self._side)
+        square = self._side, self._side
         image = resize(pad(image, *source.tile), *square)
-        return image, Objects(rescale_boxes(boxes, source.tile, square), labels)
+        return image, objects.seen_in(*window).rescaled(source.tile, square)
 
     def _window(self, source: _Source) -> Window:
         sides = np.array(source.shape[::-1])
@@ -101,7 +111,7 @@ class Sources:
         if index not in self._decoded:
             with open_scene(self._sources[index].path) as scene:
                 bands = self.bands.for_scene(scene)
-                if self.is_tiled(index) and not isinstance(scene, Picture):  # read by windows
+                if self._sources[index].tile and not isinstance(scene, Picture):  # read by windows
                     if index not in self._collars:
                         self._collars[index] = collar_of(scene)
                     return bands.read(scene, window, lambda _: self._collars[index])[0]

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from rsdet_reference.boxes import Objects, box_sizes, objects_in, rescale_boxes
+from rsdet_reference.boxes import Objects
 from rsdet_reference.data.dataset import Dataset, Sample
 from rsdet_reference.imagery import Shape, Window
 from rsdet_reference.imagery.regions import windows_on
@@ -25,9 +25,7 @@ def fit_scale(
 ) -> Scale:
     """`tile` is the user's choice: a side, 0 for whole images, or None to leave it to us."""
     samples = data.split("train")
-    stated = [s.place.pixel_size if s.place else None for s in samples]
-    known = sorted(filter(None, stated), key=math.prod)
-    scale = Scale(tile or size, pixel_size=known[(len(known) - 1) // 2] if known else None)
+    scale = Scale(tile or size, pixel_size=usual_pixel_size(samples))
     shapes = [scale.resampled(sample.shape, sample.place) for sample in samples]
     if tile or (tile is None and (data.format == "dota" or _too_small(samples, shapes, scale))):
         return scale
@@ -37,7 +35,8 @@ def fit_scale(
     if tile is None:
         # Scenes that state their pixel size must keep it, so only those of one size stay whole.
         middle = sides[np.argsort(shrinking)[(len(sides) - 1) // 2]]
-        sides = np.where(np.array(list(map(bool, stated)))[:, None], middle, sides)
+        stated = [[bool(s.place and s.place.pixel_size)] for s in samples]
+        sides = np.where(stated, middle, sides)
         low, high = np.percentile(sides, (5, 95), axis=0, method="nearest")
         sides = sides[((sides >= low / _OUTLIER) & (sides <= high * _OUTLIER)).all(axis=1)]
     return replace(
@@ -48,12 +47,18 @@ def fit_scale(
     )
 
 
+def usual_pixel_size(samples: Sequence[Sample]) -> Sequence[float] | None:
+    stated = (sample.place.pixel_size for sample in samples if sample.place)
+    known = sorted(filter(None, stated), key=math.prod)
+    return known[(len(known) - 1) // 2] if known else None
+
+
 def _too_small(samples: Sequence[Sample], shapes: Sequence[Shape], scale: Scale) -> bool:
     """Whether whole scenes would lose their objects in an input of the tile's side."""
     pairs = list(zip(samples, shapes, strict=True))
-    boxes = torch.cat([rescale_boxes(s.objects.boxes, s.shape, shape) for s, shape in pairs])
+    areas = torch.cat([s.objects.rescaled(s.shape, shape).areas() for s, shape in pairs])
     scenes = torch.cat([torch.full((len(s.objects.labels),), max(shape)) for s, shape in pairs])
-    shrunk = box_sizes(boxes).prod(dim=1).sqrt() * scale.tile / scenes
+    shrunk = areas.sqrt() * scale.tile / scenes
     return bool(
         scenes.median() > max(_LARGE_SIDE, 2 * scale.tile) and shrunk.median() < _LEAST_OBJECT
     )
@@ -66,8 +71,8 @@ def tile_of(sample: Sample, scale: Scale | None) -> Shape | None:
 def objects_by_tile(sample: Sample, tile: Shape) -> Iterator[Objects]:
     objects = sample.objects
     for row in tile_grid(*sample.shape, tile):
-        in_row = objects_in(objects, 0, row[0].top, sample.shape[1], tile[0])
-        yield from (objects_in(in_row, window.left, 0, *tile[::-1]) for window in row)
+        in_row = objects.seen_in(0, row[0].top, sample.shape[1], tile[0])
+        yield from (in_row.seen_in(window.left, 0, *tile[::-1]) for window in row)
 
 
 def tiles_on(sample: Sample, scale: Scale | None, overlap: int | None = None) -> list[Window]:
@@ -80,6 +85,8 @@ def inputs_in_a_scan(sample: Sample, scale: Scale | None) -> int:
     return len(tiles_on(sample, scale)) or 1
 
 
-def draws_in_an_epoch(sample: Sample, scale: Scale | None) -> int:
-    """Enough tiles to cover a scene, but few for one that is nearly empty."""
-    return max(1, min(len(tiles_on(sample, scale, 0)), 1 + 2 * len(sample.objects.labels)))
+def draws_in_an_epoch(sample: Sample, scale: Scale | None, most_objects: int | None = None) -> int:
+    """Enough to cover a scene and to show all of a crowd, but few for one that is nearly empty."""
+    objects = len(sample.objects.labels)
+    for_crowds = math.ceil(objects / most_objects) if most_objects else 0
+    return max(1, for_crowds, min(len(tiles_on(sample, scale, 0)), 1 + 2 * objects))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from rsdet_reference.files import any_failure_as_os_error
-from rsdet_reference.inference.exported import import_runtime
+from rsdet_reference.inference.exported import import_runtime, openvino_core
 from rsdet_reference.models import DetectionModel
 from rsdet_reference.models.weights import METADATA_KEY, ModelCard
 
@@ -33,7 +33,7 @@ class _Proposals(nn.Module):
 def to_onnx(model: DetectionModel, size: int) -> Any:
     """The batch is free, and so are the sides for a model that keeps an image's proportions."""
     onnx, file = import_runtime("onnx"), BytesIO()
-    square = model.input_shape(1, 2, size) == (size, size)
+    square = model.input_shape(1, 2, size) == (size, size) and not model.takes_any_shape
     axes = {0: "batch"} if square else {0: "batch", 2: "height", 3: "width"}
     outputs = {name: {0: "batch", 1: "proposals"} for name in ("boxes", "scores")}
     with warnings.catch_warnings(), torch.no_grad():
@@ -61,7 +61,7 @@ def write_graph(
         path.write_bytes(graph.SerializeToString())
     else:
         openvino = import_runtime("openvino")
-        graph = openvino.Core().read_model(graph.SerializeToString())
+        graph = openvino_core().read_model(graph.SerializeToString())
         graph = quantized(graph, calibration) if calibration else graph
         graph.set_rt_info(card.as_json(), METADATA_KEY)
         with any_failure_as_os_error(path):

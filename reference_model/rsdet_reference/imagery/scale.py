@@ -1,7 +1,7 @@
 """The one rule by which objects reach a model at the size that it was trained on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery.place import Place
@@ -23,6 +23,10 @@ class Scale:
     least: Sequence[float] = (0, 0)
     most: Sequence[float] = (0, 0)
     pixel_size: Sequence[float] | None = None  # metres, down and across
+
+    def resized(self, size: int, other: int) -> "Scale":
+        """For inputs of another side. Tiles grow with it, so that objects keep their scale."""
+        return replace(self, tile=max(1, round(self.tile * other / size)))
 
     def zoom(self, place: Place | None) -> tuple[float, float]:
         """How many of training's pixels one of an image's pixels spans, down and across."""

@@ -28,3 +28,8 @@ def as_floats(images: Tensor) -> Tensor:
 
 def grey_of(image: Tensor) -> float:
     return LETTERBOX_GREY if image.dtype == torch.uint8 else LETTERBOX_GREY / 255
+
+
+def ground_of(image: Tensor) -> Tensor:
+    """(C, 1, 1): the colour to paint objects out with. Black or grey might pass for others."""
+    return image.flatten(1).median(dim=1).values[:, None, None]

@@ -14,7 +14,7 @@ from rsdet_reference.imagery.tiles import tile_grid
 from rsdet_reference.inference.merging import by_nearest_tile, merge_tiles
 
 # A DETR spends several queries on an object, so it runs out well before each has its own.
-_QUERIES_FOR_AN_OBJECT = 4
+QUERIES_FOR_AN_OBJECT = 4
 _GAIN = 1.05
 _PART = 0.56  # of a side; two that overlap by a fifth cover it
 _SMALLEST_PART = 16  # pixels
@@ -30,7 +30,7 @@ class Crowds:
     ) -> Detections:
         """`found` is the first look at a window. Boxes are always in their window's own pixels."""
         part = math.ceil(_PART * window.height), math.ceil(_PART * window.width)
-        if self._count(found) * _QUERIES_FOR_AN_OBJECT < self.queries or max(part) < _SMALLEST_PART:
+        if self._count(found) * QUERIES_FOR_AN_OBJECT < self.queries or max(part) < _SMALLEST_PART:
             return found
         grid, by_part = tile_grid(window.height, window.width, part), {}
         for own in (own for row in grid for own in row):

@@ -18,7 +18,7 @@ from rsdet_reference.imagery import ImageLike, Scene, Shape, Window, open_scene
 from rsdet_reference.imagery.nodata import on_data
 from rsdet_reference.imagery.regions import Region, holds, windows_on
 from rsdet_reference.imagery.scene import cut
-from rsdet_reference.imagery.sizing import as_floats, pad, resize
+from rsdet_reference.imagery.sizing import as_floats, ground_of, pad, resize
 from rsdet_reference.imagery.tiles import check_overlap, tile_grid
 from rsdet_reference.inference.crowds import Crowds
 from rsdet_reference.inference.exported import ExportedModel, find_export
@@ -134,10 +134,7 @@ class Detector:
         with open_scene(image) as scene:
             bands = self.card.bands.for_scene(scene, self.options.bands)
             bands.check_values(scene)
-            tile, scale = self.tile_for(scene), self.card.scale
-            view = tile or scene.shape  # what one input shows
-            sides = scale.resampled(view, scene.place) if scale and not tile else view
-            shape = self.model.input_shape(*(1, 1) if tile else sides, self.size)
+            view, shape = self._input_for(scene, tile := self.tile_for(scene))
             detect = partial(self._detect, view=view, shape=shape, threshold=threshold)
             read = partial(bands.read, scene)
             if not tile:
@@ -149,19 +146,28 @@ class Detector:
             merged = merge_tiles(grid, by_nearest_tile(grid, found))
             return merged.oriented() if self.oriented else merged  # also if no tile has data
 
+    def _input_for(self, scene: Scene, tile: Shape | None) -> tuple[Shape, Shape]:
+        """How much of a scene one input shows, and the shape of that input."""
+        if not tile:
+            scale = self.card.scale
+            sides = scale.resampled(scene.shape, scene.place) if scale else scene.shape
+            return scene.shape, self.model.input_shape(*sides, self.size)
+        if not self.model.takes_any_shape:
+            return tile, (self.size, self.size)
+        view = min(tile[0], scene.shape[0]), min(tile[1], scene.shape[1])
+        height, width = (max(1, round(self.size * a / b)) for a, b in zip(view, tile, strict=True))
+        return view, (height, width)
+
     def _detect(
         self, tiles: Sequence[Tile], view: Shape, shape: Shape, threshold: float | None
     ) -> Iterator[Detections]:
         """Each tile is padded to `view`, and then resized to `shape`."""
         lowest = None if threshold is None else min(threshold, self.threshold)
         crowds = Crowds(self.model.config.queries, self.threshold)
-
-        @cache
-        def ground_of(image: Tensor) -> Tensor:
-            return image.flatten(1).median(dim=1).values  # black might pass for objects
+        ground = cache(ground_of)
 
         def look(tile: Tile, window: Window) -> Detections:
-            shown = ground_of(tile[0])[:, None, None].expand_as(tile[0]).clone()
+            shown = ground(tile[0]).expand_as(tile[0]).clone()
             cut(shown, window)[:] = cut(tile[0], window)
             (found,) = self._propose([shown], view, shape, lowest)
             return self._within(found, tile, window)

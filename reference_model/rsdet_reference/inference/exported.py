@@ -1,7 +1,9 @@
 """Running an exported file in place of a PyTorch model."""
 
+import json
 import sys
 from collections.abc import Callable, Sequence
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -62,9 +64,10 @@ class ExportedModel(Proposer):
         self.card = ModelCard.from_json(card, path)
         with torch.device("meta"):
             # The graph holds the user's own blocks, so their code is not needed.
-            stock = {k: None if k == "backbone" else False for k in own_parts(self.card.config)}
+            stock = {k: k == "backbone" and "resnet18" for k in own_parts(self.card.config)}
             self._model = self.card.build(**stock)
         self.config, self.default_threshold = self._model.config, self._model.default_threshold
+        self.takes_any_shape = self._model.takes_any_shape
 
     def input_shape(self, height: int, width: int, size: int) -> tuple[int, int]:
         return self._model.input_shape(height, width, size)
@@ -93,13 +96,27 @@ def onnx_session(graph: str | bytes) -> Any:
     return runtime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
+@cache
+def openvino_core() -> Any:
+    """One for all. Two that end out of turn leave a freed signal stack, and any signal kills."""
+    return import_runtime("openvino").Core()
+
+
 def _openvino(path: Path) -> tuple[_Run, str]:
-    model = import_runtime("openvino").Core().read_model(path)
+    model = openvino_core().read_model(path)
     card = model.get_rt_info(METADATA_KEY).astype(str)
-    compiled = compile_openvino(model)
+    side = json.loads(card)["size"]
+
+    @cache
+    def compiled(full: bool) -> Any:
+        own = model.clone()
+        if full:  # fixed sides are faster, and most inputs have these
+            own.reshape([1, model.input().partial_shape[1].get_length(), side, side])
+        return compile_openvino(own)
 
     def run(images: np.ndarray) -> list[np.ndarray]:
-        results = [compiled(image[None]).to_tuple() for image in images]
+        network = compiled(images.shape[2:] == (side, side))
+        results = [network(image[None]).to_tuple() for image in images]
         return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
     return run, card
@@ -115,4 +132,4 @@ def compile_openvino(model: Any, **settings: object) -> Any:
         "INFERENCE_PRECISION_HINT": "f32",
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
     }
-    return import_runtime("openvino").Core().compile_model(model, "CPU", settings)
+    return openvino_core().compile_model(model, "CPU", settings)

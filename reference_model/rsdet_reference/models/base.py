@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch.nn.functional as F
@@ -25,6 +24,7 @@ class Proposer(ABC):
 
     config: Any
     default_threshold = 0.3
+    takes_any_shape = False  # so a tile that an image doesn't fill needs no padding
 
     def input_shape(self, height: int, width: int, size: int) -> tuple[int, int]:
         """What an image should be resized to, for a model that was trained at `size`."""
@@ -32,7 +32,7 @@ class Proposer(ABC):
 
     @abstractmethod
     def propose(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, N, 4) boxes in the pixels of `images`, and (B, N, classes) scores."""
+        """(B, N, 4) boxes or (B, N, 4, 2) corners in pixels, and (B, N, classes) scores."""
 
     @abstractmethod
     def choose(self, boxes: Tensor, scores: Tensor, threshold: float | None) -> Detections:
@@ -53,11 +53,11 @@ class DetectionModel(Layer, Proposer):
     backbone: nn.Module
     layers_by_option: Mapping[str, Sequence[str]]  # the layers that each brings in or reshapes
     padding_value = 0.0
+    most_objects: int | None = None  # that a training input may show
 
+    @abstractmethod
     def adapt_to(self, objects: Sequence[Objects]) -> None:
         """Suit the training images' objects, at their size in the input, before a new run."""
-        most = max(len(image.labels) for image in objects)
-        self.config = replace(self.config, queries=max(self.config.queries, most))
 
     def follow(self, recipe: Recipe) -> None:
         """Take what concerns the losses from the recipe."""

@@ -18,5 +18,6 @@ def model_info(name: str, num_classes: int = 10, size: int = 640, **options: Any
 
 def default_backbone(name: str) -> str | None:
     """The timm model that the default starting weights bring, in place of the model's own."""
-    init = find_preset(name).init
-    return init if has_timm_weights(init) else None
+    preset = find_preset(name)
+    swapped_in = has_timm_weights(preset.init) and preset.init != preset.config.backbone
+    return preset.init if swapped_in else None

@@ -24,11 +24,11 @@ class Preset:
 
 PRESETS = {
     "orsso-detr": Preset(RTDETR, detr.ORSSO_DETR, "coco", detr.RECIPES),
-    "orsso-detr-small": Preset(
-        RTDETR, detr.ORSSO_DETR_SMALL, "resnet18.a1_in1k", detr.SMALL_RECIPES
-    ),
-    "orsso-detr-nano": Preset(RTDETR, detr.ORSSO_DETR_NANO, "resnet18.a1_in1k", detr.RECIPES),
+    "orsso-detr-small": Preset(RTDETR, detr.ORSSO_DETR_SMALL, detr.RESNET, detr.SMALL_RECIPES),
+    "orsso-detr-nano": Preset(RTDETR, detr.ORSSO_DETR_NANO, detr.RESNET, detr.RECIPES),
     "rtdetr-r18": Preset(RTDETR, detr.RTDETR_R18, "coco", detr.RECIPES),
+    "aerial-detr": Preset(RTDETR, detr.AERIAL_DETR, detr.RESNET, detr.AERIAL_RECIPES),
+    "aerial-detr-light": Preset(RTDETR, detr.AERIAL_DETR_LIGHT, detr.MOBILENET, detr.LIGHT_RECIPES),
     "i-yolo-v5": Preset(YOLO, yolo.I_YOLO_V5, "none", yolo.RECIPES),
     "yolov5s": Preset(YOLO, yolo.YOLOV5S, "none", yolo.RECIPES),
 }
@@ -45,6 +45,8 @@ def model_config(name: str, **options: Any) -> Any:
     config = find_preset(name).config
     known = [field.name for field in fields(config)]
     for option in options:
+        if option == "oriented" and option not in known:
+            raise InputError(f"{name} finds only upright boxes; use a DETR, such as aerial-detr")
         if option not in known:
             raise InputError(f"{name} has no option {option!r}; it has {', '.join(known)}")
     # JSON has no tuples.

@@ -1,5 +1,6 @@
 """Building a model from the weights that `--init` names."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -69,8 +70,10 @@ def start_model(
 def _start_from_timm(name: str, backbone: str, options: dict[str, Any]) -> DetectionModel:
     options = _with_backbone(options, backbone, backbone)
     model = build_model(name, **options)
+    logging.getLogger("timm.models._builder").setLevel(logging.ERROR)  # on the unused classifier
+    shape: Any = model.config.in_channels, model.backbone.strides
     try:
-        pretrained = TimmBackbone(timm_name(backbone), model.config.in_channels, pretrained=True)
+        pretrained = TimmBackbone(timm_name(backbone), *shape, pretrained=True)
     except Exception as error:
         raise _unreachable(backbone, f"timm/{backbone}", error) from error
     model.backbone.load_state_dict(pretrained.state_dict())

@@ -1,17 +1,28 @@
 """Any timm model with a feature pyramid, as a backbone."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import timm
 import torch
-from timm.models.resnet import BasicBlock, Bottleneck
+from timm.layers import BatchNormAct2d
+from timm.models.mobilenetv3 import MobileNetV3Features
 from torch import Tensor, nn
 
 from rsdet_blocks.fast.folding import fold_norm
 from rsdet_blocks.fast.rules import rule_for
+from rsdet_blocks.fast.swapping import recast
 from rsdet_reference.errors import InputError
 
-STRIDES = (8, 16, 32)
+# timm's layers in which, for certain, a convolution is read by its norm and by nothing else.
+_NUMBERED = {"conv1": "bn1", "conv2": "bn2", "conv3": "bn3"}
+_NORMS_AFTER = {
+    "BasicBlock": _NUMBERED,
+    "Bottleneck": _NUMBERED,
+    "ConvBnAct": {"conv": "bn1"},
+    "ConvNormAct": {"conv": "bn"},
+    "MobileNetV3Features": {"conv_stem": "bn1"},
+}
 
 
 def has_timm_weights(name: str) -> bool:
@@ -20,24 +31,32 @@ def has_timm_weights(name: str) -> bool:
 
 
 class TimmBackbone(nn.Module):
-    """Images in 0..1 to maps at strides 8, 16 and 32, normalised as the weights were trained."""
+    """Images in 0..1 to a map for each stride, normalised as the weights were trained."""
 
     net: Any  # timm has several classes for this
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, in_channels: int = 3, *, pretrained: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        in_channels: int = 3,
+        strides: Sequence[int] = (8, 16, 32),
+        *,
+        pretrained: bool = False,
+    ) -> None:
         super().__init__()
+        self.strides, listed = tuple(strides), ", ".join(map(str, strides[:-1]))
         unsuitable = InputError(
-            f"{name} is no timm model with channels-first maps at strides 8, 16 and 32; "
-            "choose a convolutional one, such as resnet18.a1_in1k"
+            f"{name} is no timm model with channels-first maps at strides {listed} and "
+            f"{strides[-1]}; choose a convolutional one, such as resnet18.a1_in1k"
         )
         if ":" in name or not timm.is_model(name):  # a prefix would make timm fetch the config
             raise unsuitable
         try:
             with torch.device("meta"):
                 probe: Any = timm.create_model(name, features_only=True)
-            levels = [probe.feature_info.reduction().index(stride) for stride in STRIDES]
+            levels = [probe.feature_info.reduction().index(stride) for stride in strides]
         except (RuntimeError, ValueError) as error:
             raise unsuitable from error
         self.net = timm.create_model(
@@ -45,6 +64,8 @@ class TimmBackbone(nn.Module):
         )
         if getattr(self.net, "output_fmt", "NCHW") != "NCHW":
             raise unsuitable
+        if isinstance(self.net, MobileNetV3Features):  # it would also run the stages after those
+            del self.net.blocks[self.net.feature_info.get("stage")[-1] :]
 
         self.channels = tuple(self.net.feature_info.channels())
         for statistic in ("mean", "std"):
@@ -57,12 +78,15 @@ class TimmBackbone(nn.Module):
 
 @rule_for(TimmBackbone)
 def _fold_norms(backbone: TimmBackbone) -> None:
-    # In timm's ResNets, and only there for certain, `bn2` reads `conv2` and nothing else does.
-    blocks = [part for part in backbone.modules() if type(part) in (BasicBlock, Bottleneck)]
-    for holder in [backbone.net, *blocks] if blocks else []:
-        for number in "123":
-            conv = getattr(holder, f"conv{number}", None)
-            if type(conv) is nn.Conv2d:
-                conv, norm = fold_norm(conv, holder.get_submodule(f"bn{number}"))
-                holder.add_module(f"conv{number}", conv)
-                holder.add_module(f"bn{number}", norm)
+    parts = [part for part in backbone.modules() if type(part).__module__.startswith("timm.")]
+    pairs = {part: _NORMS_AFTER.get(type(part).__name__, {}) for part in parts}
+    if _NUMBERED in pairs.values():  # a ResNet, whose stem is named like its blocks
+        pairs[backbone.net] = _NUMBERED
+    for holder, names in pairs.items():
+        for conv_name, norm_name in names.items():
+            if type(conv := getattr(holder, conv_name, None)) is nn.Conv2d:
+                norm: Any = holder.get_submodule(norm_name)
+                acts = type(norm) is BatchNormAct2d
+                conv, rest = fold_norm(conv, recast(norm, nn.BatchNorm2d) if acts else norm)
+                holder.add_module(conv_name, conv)
+                holder.add_module(norm_name, norm.act if acts else rest)

@@ -59,9 +59,7 @@ class ModelCard:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
 
     def resized(self, size: int) -> "ModelCard":
-        """For another side of the input. Tiles grow with it, so that objects keep their scale."""
-        scale = self.scale and replace(self.scale, tile=round(self.scale.tile * size / self.size))
-        return replace(self, size=size, scale=scale)
+        return replace(self, size=size, scale=self.scale and self.scale.resized(self.size, size))
 
     def build(self, **options: Any) -> DetectionModel:
         return build_model(self.model, **(self.config | options))

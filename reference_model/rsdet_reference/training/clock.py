@@ -13,7 +13,7 @@ class Clock:
         self.started = self._lapped = self._warm = monotonic()
         self.earlier = 0.0  # the seconds of a resumed run's earlier epochs
         self.closing = 0.0  # the seconds that scoring and saving took after the last epoch
-        self._steps = 0
+        self.steps = 0
 
     def lap(self) -> float:
         """The seconds since the last lap, or since the start."""
@@ -27,11 +27,11 @@ class Clock:
     @property
     def pace(self) -> float:
         """Seconds for a step, with its share of the work between epochs."""
-        return (monotonic() - self._warm) / (self._steps - 1) if self._steps > 1 else 0
+        return (monotonic() - self._warm) / (self.steps - 1) if self.steps > 1 else 0
 
     def step(self) -> None:
-        self._steps += 1
-        if self._steps == 1:  # it also started the workers and chose the kernels
+        self.steps += 1
+        if self.steps == 1:  # it also started the workers and chose the kernels
             self._warm = monotonic()
 
     def steps_left(self, minutes: float, unmeasured: float = 0) -> int | None:
@@ -39,6 +39,6 @@ class Clock:
         seconds = 60 * minutes * (1 - _MARGIN) - 1 - self.earlier - self.elapsed - self.closing
         if seconds <= self.pace:
             return 0
-        if self._steps < _STEPS_TO_TELL:
+        if self.steps < _STEPS_TO_TELL:
             return None
         return max(0, int((seconds - min(unmeasured * self.pace, 30 * minutes)) / self.pace))

@@ -25,6 +25,7 @@ from rsdet_reference.training.settings import Settings, fingerprint
 from rsdet_reference.training.trainer import Trainer
 
 _SECONDS_BETWEEN_SAVES = 30  # on a few images, saving takes as long as an epoch
+_STEPS_FOR_A_FORECAST = 30
 _INPUTS_FOR_THRESHOLD, _INPUTS_ON_THE_WAY = 100, 20  # without validation images
 
 
@@ -51,6 +52,7 @@ class Loop:
         if self.trainer.finished:
             done = f"{self.folder.path} has done {self._epochs_done:.3g} epochs already"
             limit = "epochs" if self.trainer.steps >= self.trainer.most_steps else "minutes"
+            limit = "steps" if self.trainer.steps == self.recipe.steps else limit
             say(f"{done}; raise --{limit} to go on.")
             if self.fabric.is_global_zero:
                 self.folder.save_history(self.history)
@@ -104,9 +106,12 @@ class Loop:
             for images, objects in self.batches.of_epoch(epoch, done):
                 if step_losses := self.trainer.step(images, objects):
                     losses.append(step_losses)
-                    bar.update(task, description=f"{title}  loss {sum(step_losses.values()):5.2f}")
+                    recent = fmean(sum(own.values()) for own in losses[-_STEPS_FOR_A_FORECAST:])
+                    bar.update(task, description=f"{title}  loss {recent:5.2f}")
                 skipped += step_losses is None
                 self._keep_to_the_budget()
+                if self.clock.steps == _STEPS_FOR_A_FORECAST:
+                    self._forecast()
                 bar.update(task, completed=self.trainer.steps, total=self.trainer.total_steps)
                 if self.trainer.finished or self._time_is_up():
                     break
@@ -115,11 +120,19 @@ class Loop:
         total = {"loss": sum(means.values())} if means else {}
         return {**total, **means, "lr": self.trainer.lr, "skipped": skipped}
 
+    def _forecast(self) -> None:
+        minutes = (self.trainer.total_steps - self.trainer.steps) * self.clock.pace / 60
+        if minutes >= 1:
+            epochs = self.trainer.total_steps / len(self.batches)
+            sooner = "" if self.recipe.minutes else " --minutes fits a run into another time."
+            say(f"At this pace, {epochs:.3g} epochs take {minutes:.0f} more minutes.{sooner}")
+
     def _keep_to_the_budget(self) -> None:
         self.clock.step()
         if self.recipe.minutes:
             # Until scoring has been timed, an input counts a third as much as in training.
-            scoring = self._unmeasured_inputs / self.recipe.batch / 3
+            crops = (self.recipe.size / (self.recipe.crop or self.recipe.size)) ** 2
+            scoring = self._unmeasured_inputs * crops / self.recipe.batch / 3
             left = self.fabric.broadcast(self.clock.steps_left(self.recipe.minutes, scoring))
             if left is not None:
                 self.trainer.end_after(left)

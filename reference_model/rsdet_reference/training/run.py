@@ -16,7 +16,7 @@ from rsdet_reference.console import say
 from rsdet_reference.data import Dataset
 from rsdet_reference.data.loader import Batches
 from rsdet_reference.data.memory import for_training
-from rsdet_reference.devices import pick_device
+from rsdet_reference.devices import keep_freed_memory, pick_device
 from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.files import claimed
 from rsdet_reference.imagery import RGB
@@ -30,6 +30,7 @@ from rsdet_reference.training.resuming import restore, resumed_dataset
 from rsdet_reference.training.run_folder import RunFolder
 from rsdet_reference.training.settings import PathLike, Settings
 from rsdet_reference.training.starting import memory_of, new_model
+from rsdet_reference.training.suiting import suited
 from rsdet_reference.training.trainer import Trainer
 
 
@@ -78,6 +79,8 @@ def _train(
     fabric: Fabric,
 ) -> Path:
     """What each process does."""
+    if fabric.device.type == "cpu":
+        keep_freed_memory()
     with ExitStack() as claim:
         folder, saved = RunFolder(out or ""), None
         if resume:
@@ -103,6 +106,7 @@ def _train(
         if settings.holdout and not dataset.split("val"):
             say("--holdout found too few unrelated images that the weights have not seen.")
         if not saved:
+            settings = suited(settings, options, dataset)
             model, card = new_model(settings, dataset, earlier, trusted)
         batches, trainer = _set_up(fabric, machine, settings, dataset, model, card)
         if saved:
@@ -131,7 +135,10 @@ def _set_up(
     if (workers := machine.workers) is None:  # on a CPU the model needs the cores more
         spare = (os.cpu_count() or 1) // fabric.world_size - 1
         workers = 0 if fabric.device.type == "cpu" else max(0, min(8, spare))
-    batches = Batches(dataset.split("train"), recipe, workers, card.bands, card.scale, share)
+    samples = dataset.split("train")
+    if card.config.get("oriented"):
+        samples = [sample.as_oriented() for sample in samples]
+    batches = Batches(samples, recipe, workers, card.bands, card.scale, share, model.most_objects)
     if settings.init == "none" or card.bands != RGB:  # the early layers have much to learn then
         recipe = replace(recipe, freeze_early=False)
     return batches, Trainer(fabric, model, recipe, len(batches))

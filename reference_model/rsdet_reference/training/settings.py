@@ -4,12 +4,16 @@ import hashlib
 import json
 import os
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from rsdet_reference.config import DataOptions, ReadingOptions, Recipe, TrainOptions
 from rsdet_reference.config.changes import LENGTHS, given, model_changes
+from rsdet_reference.config.models import PLACES
 from rsdet_reference.data import Dataset, read_dataset
+from rsdet_reference.devices import pick_device
 from rsdet_reference.errors import InputError
+from rsdet_reference.models.detr.published import REPOSITORIES
 from rsdet_reference.models.own_blocks import modules_of, require_trust
 from rsdet_reference.models.presets import find_preset, model_config
 from rsdet_reference.models.starting_weights import card_of, default_init
@@ -30,18 +34,20 @@ class Settings(DataOptions):
     def from_options(cls, options: Any) -> "Settings":
         """From a `RunOptions`."""
         what, changes = TrainOptions(**given(options, TrainOptions)), model_changes(options)
-        if options.model is None and (earlier := card_of(what.init or "none")):
-            what, changes = replace(what, model=earlier.model), _changes_to(earlier, options)
-        recipes = find_preset(what.model).recipes
-        model_config(what.model, **changes)  # fails now, and not after a download
+        if what.model is None and (earlier := card_of(what.init or "none")):
+            model, changes = earlier.model, _changes_to(earlier, options)
+        else:
+            model = what.model or _default_model(what, changes, options.device)
+        recipes = find_preset(model).recipes
+        model_config(model, **changes)  # fails now, and not after a download
         if unnamed := [place for place, value in changes.items() if callable(value)]:
             raise InputError(
                 f"weights must name the block for {unnamed[0]}; give it as module:name"
             )
         return cls(
-            model=what.model,
+            model=model,
             model_options=changes,
-            init=what.init or default_init(what.model, changes.get("backbone")),
+            init=what.init or default_init(model, changes.get("backbone")),
             recipe_name=what.recipe,
             recipe=replace(recipes[what.recipe], **given(options, Recipe) | _length(options)),
             **given(options, DataOptions),
@@ -74,6 +80,13 @@ class Settings(DataOptions):
         return read_dataset(path, **{name: getattr(self, name) for name in names} | changes)
 
 
+def _default_model(what: TrainOptions, changes: dict[str, Any], device: str | None) -> str:
+    """The paper's model where it is affordable, or where the options speak of it."""
+    published = what.init in REPOSITORIES or Path(what.init or "none").is_file()
+    papers = what.recipe == "paper" or published or changes.keys() & PLACES
+    return "orsso-detr" if papers or pick_device(device).type == "cuda" else "aerial-detr"
+
+
 def _changes_to(earlier: ModelCard, options: Any) -> dict[str, Any]:
     """What makes the preset the earlier run's model, and over that what the options change."""
     config, preset = model_config(earlier.model, **earlier.config), model_config(earlier.model)
@@ -85,7 +98,7 @@ def _changes_to(earlier: ModelCard, options: Any) -> dict[str, Any]:
 
 
 def _length(options: Any) -> dict[str, Any]:
-    """Epochs or minutes, if given alone, take the place of the other."""
+    """Epochs, minutes or steps, if any is given, take the place of all three."""
     lengths = {name: getattr(options, name) for name in LENGTHS}
     return lengths if any(value is not None for value in lengths.values()) else {}
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import torch
 
-from rsdet_reference.boxes import Objects, rescale_boxes
+from rsdet_reference.boxes import Objects
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, Sample
 from rsdet_reference.data.dataset import evenly_spread
@@ -43,7 +43,8 @@ def new_model(
     scale = fit_scale(data, size, 0 if whole else settings.tile, model.input_shape)
     if scale.pixel_size:
         say(f"Working at {scale.pixel_size[1]:.3g} m a pixel.")
-    if tiled := sum(bool(tile_of(sample, scale)) for sample in samples):
+    tiled = sum(bool(tile_of(sample, scale)) for sample in samples)
+    if tiled and not settings.recipe.crop:
         say(f"Cutting tiles of {scale.tile} px from {tiled} images. --tile 0 keeps them whole.")
     model.adapt_to([view for sample in samples for view in _in_input(sample, model, size, scale)])
     about = settings.model, asdict(model.config), data.class_names, data.class_ids, size
@@ -75,4 +76,4 @@ def _in_input(sample: Sample, model: DetectionModel, size: int, scale: Scale) ->
     tile = tile_of(sample, scale)
     views = objects_by_tile(sample, tile) if tile else [sample.objects]
     shape, fitted = tile or sample.shape, model.input_shape(*(1, 1) if tile else sample.shape, size)
-    return [Objects(rescale_boxes(boxes, shape, fitted), labels) for boxes, labels in views]
+    return [view.rescaled(shape, fitted) for view in views]

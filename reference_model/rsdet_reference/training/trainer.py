@@ -28,7 +28,8 @@ class Trainer:
         self, fabric: Fabric, model: DetectionModel, recipe: Recipe, steps_per_epoch: int
     ) -> None:
         self.fabric, self.recipe = fabric, recipe
-        self.most_steps = self.total_steps = (recipe.epochs or sys.maxsize) * steps_per_epoch
+        by_epochs = (recipe.epochs or sys.maxsize) * steps_per_epoch
+        self.most_steps = self.total_steps = min(by_epochs, recipe.steps or by_epochs)
         self.steps = self.bad_steps = 0
         self.scaler = getattr(fabric.strategy.precision, "scaler", None)  # only fp16 has one
 

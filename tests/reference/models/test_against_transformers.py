@@ -11,16 +11,16 @@ from rsdet_reference import build_model
 from rsdet_reference.boxes import Objects
 from rsdet_reference.models.detr import model as detr_model
 from rsdet_reference.models.detr import published
+from rsdet_reference.models.detr.coder import Predictions, ShareCoder, Target
 from rsdet_reference.models.detr.denoising import make_noisy_queries
 from rsdet_reference.models.detr.geometry import (
-    Predictions,
-    Target,
     iou_and_giou,
     to_corners,
     to_logits,
 )
 from rsdet_reference.models.detr.loss import detr_losses
 
+CODER = ShareCoder(torch.ones(2))
 KINDS = {"class": "loss_vfl", "l1": "loss_bbox", "giou": "loss_giou"}
 
 
@@ -71,7 +71,7 @@ def test_same_anchors_where_border_cells_are_blanked(ours, oracle):
     images = torch.rand(1, 3, 64, 640)
     with torch.no_grad():
         expected = oracle(images)
-        logits, boxes = ours.selection(ours.encoder(ours.backbone(images)), 300).every_cell
+        logits, boxes = ours.selection(ours.encoder(ours.backbone(images)), CODER, 300).every_cell
     assert (boxes == 1).all(dim=-1).any()
     assert_close(logits, expected.enc_outputs_class, rtol=0, atol=1e-4)
     assert_close(boxes, expected.enc_outputs_coord_logits.sigmoid(), rtol=0, atol=1e-4)
@@ -93,8 +93,9 @@ def test_same_losses_on_the_same_outputs(oracle, counts):
         [Predictions(*layer) for layer in layers],
         Predictions(out.enc_topk_logits, out.enc_topk_bboxes),
         None,
-        make_noisy_queries(targets, num_classes=10, pairs=100),
+        make_noisy_queries(targets, CODER, num_classes=10, pairs=100),
         targets,
+        CODER,
     )
     assert_same_losses(losses, out.loss_dict)
 
@@ -106,7 +107,7 @@ def test_denoising_queries_are_disturbed_as_much():
     _, logits, _, _ = modeling_rt_detr.get_contrastive_denoising_training_group(
         their_labels([target]), 10, 1, lambda labels: labels, num_denoising_queries=2000
     )
-    noisy = make_noisy_queries([target], num_classes=10, pairs=2000)
+    noisy = make_noisy_queries([target], CODER, num_classes=10, pairs=2000)
     ours, theirs = (
         iou_and_giou(boxes.view(500, 2, 4, 4), target.boxes)[0].mean(dim=(0, 2))
         for boxes in (noisy.boxes, logits.sigmoid())
@@ -119,7 +120,7 @@ def test_same_losses_and_gradients_from_images(ours, oracle, monkeypatch):
     from transformers.models.rt_detr import modeling_rt_detr
 
     targets, images = random_targets(4, 9), torch.rand(2, 3, 160, 160)
-    noisy = make_noisy_queries(targets, num_classes=10, pairs=100)
+    noisy = make_noisy_queries(targets, CODER, num_classes=10, pairs=100)
     make_theirs = modeling_rt_detr.get_contrastive_denoising_training_group
 
     def with_our_noise(**arguments):

@@ -9,12 +9,14 @@ from rsdet_blocks import fuse
 from rsdet_blocks.fast.swapping import recast, swap
 from rsdet_reference import InputError, build_model, model_info
 from rsdet_reference.boxes import Objects
+from rsdet_reference.models.detr.coder import Predictions, ShareCoder, Target
 from rsdet_reference.models.detr.denoising import make_noisy_queries
-from rsdet_reference.models.detr.geometry import Predictions, Target, to_corners
+from rsdet_reference.models.detr.geometry import to_corners
 from rsdet_reference.models.detr.matcher import match_one_to_one, match_several
 from rsdet_reference.models.detr.overlap_hint import OverlapHint
 from tests.helpers import parameter_count, redraw
 
+CODER = ShareCoder(torch.ones(2))
 SWITCHES = {"E": "eucb", "D": "dyconv", "C": "c3k2", "F": "fcm", "T": "dyt"}
 ABLATION = {
     "": 20_094_584,
@@ -115,7 +117,7 @@ def test_noisy_queries_lie_near_and_far():
     target = Target(
         torch.tensor([[0.5, 0.5, 0.2, 0.1], [0.4, 0.6, 0.1, 0.2]]), torch.tensor([3, 7])
     )
-    noisy = make_noisy_queries([target], num_classes=10, pairs=2000)
+    noisy = make_noisy_queries([target], CODER, num_classes=10, pairs=2000)
     boxes = noisy.boxes.view(1000, 2, 2, 4)  # group, positive or negative, object
     shifts = (to_corners(boxes) - to_corners(target.boxes)).abs() / target.boxes[:, 2:].repeat(1, 2)
     assert 0.49 < shifts[:, 0].max() < 0.501
@@ -131,14 +133,16 @@ def boxes_at(*xs):
 def test_matching_minimises_the_total_and_not_each_pair():
     predictions = Predictions(torch.zeros(1, 2, 1), boxes_at(0.44, 0.3)[None])
     ((match,),) = match_one_to_one(
-        [predictions], [Target(boxes_at(0.4, 0.5), torch.zeros(2).long())]
+        [predictions], [Target(boxes_at(0.4, 0.5), torch.zeros(2).long())], CODER
     )
     assert (match.queries.tolist(), match.objects.tolist()) == ([0, 1], [1, 0])
 
 
 def test_dense_matching_gives_a_contested_cell_to_the_nearer_object():
     predictions = Predictions(torch.zeros(1, 4, 1), boxes_at(0.38, 0.47, 0.53, 0.9)[None])
-    (match,) = match_several(predictions, [Target(boxes_at(0.4, 0.5), torch.zeros(2).long())], 2)
+    (match,) = match_several(
+        predictions, [Target(boxes_at(0.4, 0.5), torch.zeros(2).long())], CODER, 2
+    )
     assert (match.queries.tolist(), match.objects.tolist()) == ([0, 1, 2], [0, 1, 1])
 
 
@@ -153,4 +157,4 @@ def test_a_step_copies_its_matching_costs_to_the_host_once(monkeypatch):
 def test_the_overlap_hint_looks_only_at_better_queries():
     hint, noisy = OverlapHint(4), boxes_at(0.4)
     boxes = torch.cat([noisy, boxes_at(0.4, 0.8, 0.41, 0.91)])[None]  # IoUs of 0.90 and 0.29
-    assert_close(hint(boxes, ranked=4)[0], hint.weight[[0, 0, 0, 9, 2]])
+    assert_close(hint(boxes, CODER, ranked=4)[0], hint.weight[[0, 0, 0, 9, 2]])

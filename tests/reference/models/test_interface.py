@@ -17,10 +17,13 @@ from tests.helpers import DEVICES, redraw
 NO_OBJECTS = Objects(torch.zeros(0, 4), torch.zeros(0, dtype=torch.int64))
 
 
-@pytest.fixture(params=["orsso-detr-nano", "i-yolo-v5"])
+@pytest.fixture(
+    params=["orsso-detr-nano", "i-yolo-v5", "aerial-detr-light", "aerial-detr-light oriented"]
+)
 def model(request):
-    model = build_model(request.param, num_classes=3)
-    model.follow(PRESETS[request.param].recipes["default"])
+    name, *switches = request.param.split()
+    model = build_model(name, num_classes=3, **dict.fromkeys(switches, True))
+    model.follow(PRESETS[name].recipes["default"])
     return model
 
 
@@ -68,6 +71,7 @@ def test_many_tiny_boxes_in_mixed_precision(model, device, dtype):
     [
         *((name, {}) for name in PRESETS),
         ("orsso-detr-nano", {"backbone": "resnet18.a1_in1k", "factorized": False}),
+        ("orsso-detr-nano", {"oriented": True}),
     ],
 )
 @torch.no_grad()
@@ -84,7 +88,7 @@ def test_wrong_input_is_named(model):
         model(torch.rand(1, 64, 64, 3))
 
 
-@pytest.mark.parametrize("name", ["orsso-detr-small", "rtdetr-r18"])
+@pytest.mark.parametrize("name", ["orsso-detr-small", "rtdetr-r18", "aerial-detr"])
 @torch.no_grad()
 def test_the_forward_pass_never_waits_for_the_host(name):
     """A tensor on "meta" has no values to read, and the mode sees any that comes from the CPU."""

@@ -53,7 +53,7 @@ def gradients(fabric):
 
 
 def test_gradients_equal_those_of_one_process_on_the_joined_batch():
-    alone, together = (launch(make_fabric(CPU, None, count), gradients) for count in (1, 2))
+    alone, together = (launch(make_fabric(CPU, "32-true", count), gradients) for count in (1, 2))
     for name, values in alone.items():
         assert together[name] == pytest.approx(values, rel=2e-3, abs=1e-4)
 

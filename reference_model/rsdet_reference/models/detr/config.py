@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from rsdet_reference.config import DetrConfig, Recipe
 
+RESNET, MOBILENET = "resnet18.a1_in1k", "mobilenetv4_conv_small.e2400_r224_in1k"
+
 RTDETR_R18 = DetrConfig()
 ORSSO_DETR = DetrConfig(eucb=True, dyconv=True, c3k2=True, fcm=True, dyt=True, refine=True)
 ORSSO_DETR_NANO = replace(
@@ -28,6 +30,22 @@ ORSSO_DETR_SMALL = replace(
     overlap_hint=True,
 )
 
+AERIAL_DETR = DetrConfig(
+    backbone=RESNET,
+    strides=(8, 16),
+    aifi=False,
+    close_look=True,
+    relative_boxes=True,
+    overlap_hint=True,
+    width=64,
+    heads=4,
+    feedforward=256,
+    decoder_layers=2,
+    queries=100,
+    denoising_pairs=20,
+)
+AERIAL_DETR_LIGHT = replace(AERIAL_DETR, backbone=MOBILENET)
+
 RECIPES = {
     "default": Recipe(
         epochs=30,
@@ -43,6 +61,7 @@ RECIPES = {
         dense_loss=True,
         muon_ratio=2,
         freeze_early=True,
+        rotation=0.5,
     ),
     # What the paper leaves out is RT-DETR's default.
     "paper": Recipe(
@@ -62,3 +81,9 @@ RECIPES = {
 }
 # New, narrow layers bear a higher rate than those that come trained from COCO.
 SMALL_RECIPES = RECIPES | {"default": replace(RECIPES["default"], size=448, batch=2, lr=2e-3)}
+AERIAL_RECIPES = RECIPES | {
+    "default": replace(SMALL_RECIPES["default"], crop=256, class_loss="matchability")
+}
+LIGHT_RECIPES = RECIPES | {
+    "default": replace(AERIAL_RECIPES["default"], backbone_lr_ratio=0.15, most_zoom=1)
+}

@@ -3,28 +3,32 @@
 from torch import Tensor, nn
 
 from rsdet_blocks.transformer import MLP, SelfAttention
+from rsdet_reference.models.detr.close_look import CloseLook
+from rsdet_reference.models.detr.coder import BoxCoder, Predictions
 from rsdet_reference.models.detr.config import DetrConfig
 from rsdet_reference.models.detr.deformable import DeformableAttention
-from rsdet_reference.models.detr.geometry import Predictions, to_logits
 from rsdet_reference.models.detr.heads import box_head, class_head
 from rsdet_reference.models.detr.overlap_hint import OverlapHint
 
 
 class Decoder(nn.Module):
-    def __init__(self, config: DetrConfig, levels: int) -> None:
+    def __init__(self, config: DetrConfig, box_size: int) -> None:
         super().__init__()
         width, depth = config.width, range(config.decoder_layers)
         self.position = MLP(4, 2 * width, width)
-        self.layers = nn.ModuleList(DecoderLayer(config, levels) for _ in depth)
+        self.layers = nn.ModuleList(DecoderLayer(config) for _ in depth)
         self.class_heads = nn.ModuleList(class_head(width, config.num_classes) for _ in depth)
-        self.box_heads = nn.ModuleList(box_head(width) for _ in depth)
+        self.box_heads = nn.ModuleList(box_head(width, box_size) for _ in depth)
         self.hint = OverlapHint(width) if config.overlap_hint else None
+        self.looks = nn.ModuleList(CloseLook(width) for _ in depth if config.close_look)
 
     def forward(
         self,
         queries: Tensor,
         boxes: Tensor,
+        coder: BoxCoder,
         memory: list[Tensor],
+        detail: Tensor | None,
         ranked: int,
         visible: Tensor | None = None,
     ) -> list[Predictions]:
@@ -34,23 +38,23 @@ class Decoder(nn.Module):
         attend to query j.
         """
         predictions = []
-        for layer, classify, shift in zip(
-            self.layers, self.class_heads, self.box_heads, strict=True
-        ):
+        for depth, layer in enumerate(self.layers):
             boxes = boxes.detach()
             if self.hint is not None:
-                queries = queries + self.hint(boxes, ranked)
-            position = self.position(boxes.to(queries.dtype))
-            queries = layer(queries, position, boxes, memory, visible)
-            boxes = (to_logits(boxes) + shift(queries)).sigmoid()
-            predictions.append(Predictions(classify(queries), boxes))
+                queries = queries + self.hint(boxes, coder, ranked)
+            if detail is not None:
+                queries = queries + self.looks[depth](boxes, coder, detail)
+            position = self.position(coder.described(boxes).to(queries.dtype))
+            queries = layer(queries, position, boxes, coder, memory, visible)
+            boxes = coder.moved(boxes, self.box_heads[depth](queries))
+            predictions.append(Predictions(self.class_heads[depth](queries), boxes))
         return predictions
 
 
 class DecoderLayer(nn.Module):
-    def __init__(self, config: DetrConfig, levels: int) -> None:
+    def __init__(self, config: DetrConfig) -> None:
         super().__init__()
-        width = config.width
+        width, levels = config.width, len(config.strides)
         self.attention = SelfAttention(width, config.heads)
         self.attention_norm = nn.LayerNorm(width)
         self.deformable = DeformableAttention(width, config.heads, levels, config.points)
@@ -63,9 +67,10 @@ class DecoderLayer(nn.Module):
         x: Tensor,
         position: Tensor,
         boxes: Tensor,
+        coder: BoxCoder,
         memory: list[Tensor],
         visible: Tensor | None,
     ) -> Tensor:
         x = self.attention_norm(x + self.attention(x, position, visible))
-        x = self.deformable_norm(x + self.deformable(x + position, boxes, memory))
+        x = self.deformable_norm(x + self.deformable(x + position, boxes, coder, memory))
         return self.feedforward_norm(x + self.feedforward(x))

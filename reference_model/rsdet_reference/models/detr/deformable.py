@@ -8,6 +8,7 @@ from einops import rearrange, repeat
 from torch import Tensor, nn
 
 from rsdet_blocks.transformer import xavier_linear
+from rsdet_reference.models.detr.coder import BoxCoder
 from rsdet_reference.models.detr.selection import ReadsLevels
 
 
@@ -28,11 +29,12 @@ class DeformableAttention(ReadsLevels):
         for parameter in (self.offsets.weight, self.weights.weight, self.weights.bias):
             nn.init.zeros_(parameter)
 
-    def forward(self, queries: Tensor, boxes: Tensor, memory: list[Tensor]) -> Tensor:
+    def forward(
+        self, queries: Tensor, boxes: Tensor, coder: BoxCoder, memory: list[Tensor]
+    ) -> Tensor:
         axes = {"h": self.heads, "l": self.levels}
         offsets = rearrange(self.offsets(queries), "b q (h l p xy) -> l h b q p xy", xy=2, **axes)
-        centre, size = boxes[:, :, None].chunk(2, dim=-1)
-        points = centre + offsets * size / (2 * self.points)
+        points = coder.around(boxes[:, :, None], offsets / (2 * self.points))
         grids = rearrange(2 * points - 1, "l h b q p xy -> l (b h) q p xy")
 
         weights = rearrange(self.weights(queries), "b q (h n) -> (b h) 1 q n", h=self.heads)

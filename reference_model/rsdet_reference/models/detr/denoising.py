@@ -12,7 +12,7 @@ from einops import repeat
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from rsdet_reference.models.detr.geometry import Target, from_corners, to_corners
+from rsdet_reference.models.detr.coder import BoxCoder, Target
 from rsdet_reference.models.detr.matcher import Match
 
 RELABELLED_SHARE = 0.25  # RT-DETR's label noise of 0.5 redraws half of that share
@@ -20,7 +20,7 @@ RELABELLED_SHARE = 0.25  # RT-DETR's label noise of 0.5 redraws half of that sha
 
 class NoisyQueries(NamedTuple):
     labels: Tensor  # (B, N); slots beyond an image's objects have the label `num_classes`
-    boxes: Tensor  # (B, N, 4)
+    boxes: Tensor  # (B, N, the coder's size)
     group: Tensor  # (N,)
     matches: list[Match]  # the queries to be restored, and their objects
 
@@ -30,7 +30,9 @@ class NoisyQueries(NamedTuple):
         return (group[:, None] == group) | (group == -1)
 
 
-def make_noisy_queries(targets: Sequence[Target], num_classes: int, pairs: int) -> NoisyQueries:
+def make_noisy_queries(
+    targets: Sequence[Target], coder: BoxCoder, num_classes: int, pairs: int
+) -> NoisyQueries:
     labels = pad_sequence([t.labels for t in targets], batch_first=True, padding_value=num_classes)
     boxes = pad_sequence([t.boxes for t in targets], batch_first=True)
     slots = labels.shape[1]
@@ -43,11 +45,7 @@ def make_noisy_queries(targets: Sequence[Target], num_classes: int, pairs: int) 
     )
     labels = torch.randint_like(labels, num_classes).where(relabel, labels)
 
-    # Each edge moves by up to half of the box's size, or by half to all of it in a negative.
-    distance = torch.rand_like(boxes) + (half % 2)[:, None]
-    direction = 2 * torch.randint_like(boxes, 2) - 1
-    corners = to_corners(boxes) + direction * distance * boxes[..., 2:].repeat(1, 1, 2) / 2
-    boxes = from_corners(corners.clamp(0, 1)).clamp(1e-5, 1 - 1e-5)
+    boxes = coder.disturbed(boxes, far=(half % 2)[:, None])
 
     starts = 2 * slots * torch.arange(groups, device=labels.device)
     matches = []

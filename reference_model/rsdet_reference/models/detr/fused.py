@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from rsdet_blocks.fast.folding import chain, is_linear
 from rsdet_blocks.fast.rules import rule_for
 from rsdet_blocks.fast.swapping import recast
+from rsdet_reference.models.detr.coder import BoxCoder
 from rsdet_reference.models.detr.deformable import DeformableAttention
 from rsdet_reference.models.detr.model import RTDETR
 from rsdet_reference.models.detr.selection import QuerySelection, ReadsLevels, Selection
@@ -28,8 +29,10 @@ class FusedAttention(_ByLevel, DeformableAttention):
 
 
 class FusedSelection(_ByLevel, QuerySelection):
-    def forward(self, maps: Sequence[Tensor], count: int, dense: bool = False) -> Selection:
-        return super().forward(maps, count, dense)
+    def forward(
+        self, maps: Sequence[Tensor], coder: BoxCoder, count: int, dense: bool = False
+    ) -> Selection:
+        return super().forward(maps, coder, count, dense)
 
 
 @rule_for(RTDETR)

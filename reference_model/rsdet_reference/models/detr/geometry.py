@@ -1,19 +1,7 @@
-"""Boxes inside the DETR: (centre x, centre y, width, height), as shares of the image."""
-
-from typing import NamedTuple
+"""Arithmetic on upright boxes as (centre x, centre y, width, height), for the coders."""
 
 import torch
 from torch import Tensor
-
-
-class Predictions(NamedTuple):
-    logits: Tensor  # (B, N, classes)
-    boxes: Tensor  # (B, N, 4)
-
-
-class Target(NamedTuple):
-    boxes: Tensor  # (M, 4)
-    labels: Tensor  # (M,)
 
 
 def to_corners(boxes: Tensor) -> Tensor:

@@ -11,9 +11,9 @@ def class_head(width: int, num_classes: int) -> nn.Linear:
     return head
 
 
-def box_head(width: int) -> MLP:
-    """Gives a change to a box, in logits. It starts by changing nothing."""
-    head = MLP(width, width, width, 4)
+def box_head(width: int, size: int) -> MLP:
+    """Gives the steps that a coder moves a box by. It starts by changing nothing."""
+    head = MLP(width, width, width, size)
     for parameter in head.layers[-1].parameters():
         nn.init.zeros_(parameter)
     return head

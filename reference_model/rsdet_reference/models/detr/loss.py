@@ -1,18 +1,21 @@
 """RT-DETR's losses."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rsdet_reference.config.recipe import ClassLoss
+from rsdet_reference.models.detr.coder import BoxCoder, Predictions, Target
 from rsdet_reference.models.detr.denoising import NoisyQueries
-from rsdet_reference.models.detr.geometry import Predictions, Target, iou_and_giou
 from rsdet_reference.models.detr.matcher import Match, match_one_to_one, match_several
 from rsdet_reference.models.ranks import shared_count
 
-L1_WEIGHT, GIOU_WEIGHT = 5, 2
+OVERLAP_WEIGHT = 2
 VARIFOCAL_ALPHA, VARIFOCAL_GAMMA = 0.75, 2
+MATCHABILITY_GAMMA = 1.5
 DENSE_CELLS_PER_OBJECT = 6
 
 
@@ -22,6 +25,8 @@ def detr_losses(
     every_cell: Predictions | None,
     noisy: NoisyQueries,
     targets: Sequence[Target],
+    coder: BoxCoder,
+    class_loss: ClassLoss = "varifocal",
 ) -> dict[str, Tensor]:
     """The losses of every decoder layer and of the selected cells, summed by kind.
 
@@ -33,23 +38,26 @@ def detr_losses(
     ordinary = [Predictions(logits[:, split:], boxes[:, split:]) for logits, boxes in layers]
     objects = sum(len(target.labels) for target in targets)
 
-    terms = [set_loss(layer, targets, noisy.matches) for layer in restored]
+    loss = partial(_set_loss, targets, coder, class_loss)
+    terms = [loss(layer, noisy.matches) for layer in restored]
     matched = [*ordinary, best_cells]
-    for predictions, matches in zip(matched, match_one_to_one(matched, targets), strict=True):
-        terms.append(set_loss(predictions, targets, matches, objects))
+    for own, matches in zip(matched, match_one_to_one(matched, targets, coder), strict=True):
+        terms.append(loss(own, matches, objects))
     if every_cell is not None:
-        matches = match_several(every_cell, targets, DENSE_CELLS_PER_OBJECT)
-        terms.append(set_loss(every_cell, targets, matches))
+        matches = match_several(every_cell, targets, coder, DENSE_CELLS_PER_OBJECT)
+        terms.append(loss(every_cell, matches))
     return {name: torch.stack([term[name] for term in terms]).sum() for name in terms[0]}
 
 
-def set_loss(
-    predictions: Predictions,
+def _set_loss(
     targets: Sequence[Target],
+    coder: BoxCoder,
+    class_loss: ClassLoss,
+    predictions: Predictions,
     matches: Sequence[Match],
     normaliser: int | None = None,
 ) -> dict[str, Tensor]:
-    """Weighted varifocal, L1 and GIoU losses in fp32, over `normaliser` or else the pairs."""
+    """Weighted class, L1 and overlap losses in fp32, over `normaliser` or else the pairs."""
     pairs = list(zip(targets, matches, strict=True))
     images = torch.cat([torch.full_like(m.queries, image) for image, m in enumerate(matches)])
     queries = torch.cat([match.queries for match in matches])
@@ -57,17 +65,25 @@ def set_loss(
     true_boxes = torch.cat([target.boxes[match.objects] for target, match in pairs])
 
     logits, boxes = predictions.logits.float(), predictions.boxes[images, queries].float()
-    iou, giou = iou_and_giou(boxes, true_boxes)
+    fit = coder.fit(boxes, true_boxes)
 
-    # Varifocal: a match should score its IoU. All else should score 0, and weighs by its error.
-    wanted = torch.zeros_like(logits)
-    weight = VARIFOCAL_ALPHA * logits.detach().sigmoid() ** VARIFOCAL_GAMMA
-    wanted[images, queries, labels] = weight[images, queries, labels] = iou.detach()
+    # A match should score by its overlap. All else should score 0, and weighs by its error.
+    wanted, scores, hits = (
+        torch.zeros_like(logits),
+        logits.detach().sigmoid(),
+        (images, queries, labels),
+    )
+    if class_loss == "varifocal":
+        weight = VARIFOCAL_ALPHA * scores**VARIFOCAL_GAMMA
+        wanted[hits] = weight[hits] = fit.overlap.detach()
+    else:  # a poor match, as a tiny box often is, counts in full (Huang et al., DEIM, 2025)
+        weight = scores**MATCHABILITY_GAMMA
+        wanted[hits], weight[hits] = fit.overlap.detach() ** MATCHABILITY_GAMMA, 1
 
     sums = {
         "class": F.binary_cross_entropy_with_logits(logits, wanted, weight, reduction="sum"),
-        "l1": L1_WEIGHT * (boxes - true_boxes).abs().sum(),
-        "giou": GIOU_WEIGHT * (1 - giou).sum(),
+        "l1": fit.distance.sum(),
+        coder.overlap_loss: OVERLAP_WEIGHT * (1 - fit.agreement).sum(),
     }
     count = shared_count(normaliser or len(queries), logits)
     return {name: value / count for name, value in sums.items()}

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from rsdet_reference.models.detr.geometry import Predictions, Target, iou_and_giou
+from rsdet_reference.models.detr.coder import BoxCoder, Predictions, Target
 
-CLASS_COST, L1_COST, GIOU_COST = 2, 5, 2
+CLASS_COST, OVERLAP_COST = 2, 2
 FOCAL_ALPHA, FOCAL_GAMMA = 0.25, 2
 
 
@@ -23,13 +23,17 @@ class Match(NamedTuple):
 
 
 @torch.no_grad()
-def match_one_to_one(layers: Sequence[Predictions], targets: Sequence[Target]) -> list[list[Match]]:
+def match_one_to_one(
+    layers: Sequence[Predictions], targets: Sequence[Target], coder: BoxCoder
+) -> list[list[Match]]:
     """For each layer and image, the cheapest assignment of one prediction to each object.
 
     All costs go to the host in one copy, and all matches come back in one: each stalls a GPU.
     """
     logits, boxes = (torch.stack(parts, dim=1).flatten(1, 2) for parts in zip(*layers, strict=True))
-    costs = torch.cat(list(map(_costs, logits, boxes, targets)), dim=1).cpu()
+    costs = torch.cat(
+        [_costs(*own, coder) for own in zip(logits, boxes, targets, strict=True)], dim=1
+    ).cpu()
     pairs = [
         np.stack(linear_sum_assignment(image.numpy()))
         for layer in costs.chunk(len(layers))
@@ -41,14 +45,16 @@ def match_one_to_one(layers: Sequence[Predictions], targets: Sequence[Target]) -
 
 
 @torch.no_grad()
-def match_several(predictions: Predictions, targets: Sequence[Target], count: int) -> list[Match]:
+def match_several(
+    predictions: Predictions, targets: Sequence[Target], coder: BoxCoder, count: int
+) -> list[Match]:
     """Each object's `count` cheapest predictions; a contested one goes where it costs least."""
     matches = []
     for logits, boxes, target in zip(*predictions, targets, strict=True):
         if len(target.labels) == 0:
             matches.append(Match(target.labels, target.labels))
             continue
-        costs = _costs(logits, boxes, target)
+        costs = _costs(logits, boxes, target, coder)
         cheapest = costs.topk(min(count, len(costs)), dim=0, largest=False)
         bids = torch.full_like(costs, torch.inf).scatter(0, cheapest.indices, cheapest.values)
         queries = cheapest.indices.unique()
@@ -56,14 +62,13 @@ def match_several(predictions: Predictions, targets: Sequence[Target], count: in
     return matches
 
 
-def _costs(logits: Tensor, boxes: Tensor, target: Target) -> Tensor:
+def _costs(logits: Tensor, boxes: Tensor, target: Target, coder: BoxCoder) -> Tensor:
     """(predictions, objects) costs."""
     logits = logits.float()[:, target.labels]
     score = logits.sigmoid()
     as_object = FOCAL_ALPHA * (1 - score) ** FOCAL_GAMMA * F.softplus(-logits)
     as_background = (1 - FOCAL_ALPHA) * score**FOCAL_GAMMA * F.softplus(logits)
-    distance = (boxes[:, None] - target.boxes).abs().sum(dim=-1)
-    _, giou = iou_and_giou(boxes[:, None], target.boxes)
-    costs = CLASS_COST * (as_object - as_background) + L1_COST * distance - GIOU_COST * giou
+    fit = coder.fit(boxes[:, None], target.boxes)
+    costs = CLASS_COST * (as_object - as_background) + fit.distance - OVERLAP_COST * fit.agreement
     # A broken prediction must reach the loss, where the training loop deals with it.
     return costs.nan_to_num(nan=1e6, posinf=1e6, neginf=1e6)

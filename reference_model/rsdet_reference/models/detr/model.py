@@ -1,6 +1,7 @@
 """The detector: backbone, encoder, query selection and decoder."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,14 +10,24 @@ from torch import Tensor, nn
 from rsdet_blocks import HybridEncoder
 from rsdet_reference.boxes import Detections, Objects
 from rsdet_reference.config import Recipe
+from rsdet_reference.errors import InputError
 from rsdet_reference.models.base import DetectionModel
+from rsdet_reference.models.detr import close_look
+from rsdet_reference.models.detr.close_look import DetailMap
+from rsdet_reference.models.detr.coder import (
+    BoxCoder,
+    Predictions,
+    RelativeCoder,
+    ShareCoder,
+    Target,
+)
 from rsdet_reference.models.detr.config import DetrConfig
 from rsdet_reference.models.detr.decoder import Decoder
 from rsdet_reference.models.detr.denoising import make_noisy_queries
-from rsdet_reference.models.detr.geometry import Predictions, Target, from_corners, to_corners
 from rsdet_reference.models.detr.loss import detr_losses
+from rsdet_reference.models.detr.oriented_coder import OrientedCoder
 from rsdet_reference.models.detr.resnet import ResNetVd
-from rsdet_reference.models.detr.selection import QuerySelection, Selection
+from rsdet_reference.models.detr.selection import QuerySelection
 from rsdet_reference.models.timm_backbone import TimmBackbone
 
 _FUSIONS = ["encoder.top_down", "encoder.bottom_up"]
@@ -30,71 +41,103 @@ _LAYERS_BY_OPTION = {
     "fcm": ["encoder.fcms"],
     "dyt": [*(f"{norm}.alpha" for norm in _NORMS), *_NORMS],
     "refine": ["encoder.laterals"],
+    "aifi": ["encoder.aifi"],
 }
 _ENCODER_OPTIONS = (*_LAYERS_BY_OPTION, "heads", "feedforward")
-_LAYERS_BY_OPTION["overlap_hint"] = ["decoder.hint"]
+_LAYERS_BY_OPTION |= {
+    "overlap_hint": ["decoder.hint"],
+    "close_look": ["detail", "decoder.looks"],
+    "oriented": ["selection.box_head", "decoder.box_heads"],
+}
+MOST_QUERIES = 300  # unless the user asks for more; attention and matching grow with their square
+_LEAST_ON_A_CROP = 40
 
 
 class RTDETR(DetectionModel):
     config: DetrConfig
     layers_by_option = _LAYERS_BY_OPTION
+    recipe: Recipe | None = None
 
     def __init__(self, config: DetrConfig) -> None:
         super().__init__()
-        self.config = config
-        self.dense_loss = False
-        backbone = (
-            TimmBackbone(config.backbone, config.in_channels)
-            if config.backbone
-            else ResNetVd(config.backbone_widths, config.backbone_depth, config.in_channels)
-        )
-        levels = len(backbone.channels)
-        self.backbone = backbone
+        self.config, levels = config, len(config.strides)
+        self.backbone = backbone = _backbone(config)
         self.encoder = HybridEncoder(
-            backbone.channels,
+            backbone.channels[-levels:],
             config.width,
             **{name: getattr(config, name) for name in _ENCODER_OPTIONS},
         )
-        self.selection = QuerySelection(config.width, config.num_classes, levels)
-        self.decoder = Decoder(config, levels)
+        self.selection = QuerySelection(config.width, config.num_classes, levels, self._coder.size)
+        self.decoder = Decoder(config, self._coder.size)
         self.noisy_labels = nn.Embedding(config.num_classes + 1, config.width, config.num_classes)
+        if config.close_look:
+            self.detail = DetailMap(backbone.channels[0], config.width)
+
+    @property
+    def _coder(self) -> type[ShareCoder | OrientedCoder]:
+        if self.config.oriented:
+            return OrientedCoder
+        return RelativeCoder if self.config.relative_boxes else ShareCoder
+
+    @property
+    def takes_any_shape(self) -> bool:  # type: ignore[override]
+        return self.config.relative_boxes
+
+    @property
+    def most_objects(self) -> int:  # type: ignore[override]
+        return self.config.queries
 
     def forward(
         self, images: Tensor, objects: Sequence[Objects] | None = None
     ) -> Predictions | dict[str, Tensor]:
-        """Logits, and boxes as shares of the image; or, given the true objects, the losses."""
-        padded = self.pad(images)
-        maps, count = self.encoder(self.backbone(padded)), self.config.queries
-        if objects is not None:
-            sides = _sides(padded)
-            targets = [Target(from_corners(boxes / sides), labels) for boxes, labels in objects]
-            return self._losses(self.selection(maps, count, self.dense_loss), targets)
+        """Logits and boxes; or, given the true objects, the losses.
 
-        memory, _, best_cells, queries = self.selection(maps, count)
-        logits, boxes = self.decoder(queries, best_cells.boxes, memory, queries.shape[1])[-1]
-        if padded.shape != images.shape:
-            boxes = boxes * _sides(padded) / _sides(images)
+        Upright boxes are centres and sizes as shares of the image, and rotated ones are in the
+        seven numbers of `OrientedCoder`. `propose` gives either in pixels.
+        """
+        padded = self.pad(images)
+        coder, found = self._coder(_sides(padded)), self.backbone(padded)
+        maps = self.encoder(found[-len(self.config.strides) :])
+        detail = self.detail(found[0], maps[0]) if self.config.close_look else None
+        if objects is not None:
+            targets = [Target(coder.encode(own), own.labels) for own in objects]
+            return self._losses(maps, detail, coder, targets)
+
+        memory, _, (_, boxes), queries = self.selection(maps, coder, self.config.queries)
+        logits, boxes = self.decoder(queries, boxes, coder, memory, detail, queries.shape[1])[-1]
+        if not self.config.oriented:
+            boxes = boxes * (_sides(padded) / _sides(images)).repeat(2)
         return Predictions(logits, boxes)
 
-    def _losses(self, selection: Selection, targets: list[Target]) -> dict[str, Tensor]:
-        noisy = make_noisy_queries(targets, self.config.num_classes, self.config.denoising_pairs)
+    def _losses(
+        self, maps: list[Tensor], detail: Tensor | None, coder: BoxCoder, targets: list[Target]
+    ) -> dict[str, Tensor]:
+        config, recipe, count = self.config, self.recipe, self.config.queries
+        if recipe and recipe.crop:  # which needs fewer queries than the whole input does
+            count = min(count, max(_LEAST_ON_A_CROP, *(2 * len(own.labels) for own in targets)))
+        dense = bool(recipe and recipe.dense_loss)
+        memory, every_cell, best_cells, queries = self.selection(maps, coder, count, dense)
+        noisy = make_noisy_queries(targets, coder, config.num_classes, config.denoising_pairs)
         layers = self.decoder(
-            torch.cat([self.noisy_labels(noisy.labels), selection.queries], dim=1),
-            torch.cat([noisy.boxes, selection.best_cells.boxes], dim=1),
-            selection.memory,
-            selection.queries.shape[1],
-            noisy.visibility(selection.queries.shape[1]),
+            torch.cat([self.noisy_labels(noisy.labels), queries], dim=1),
+            torch.cat([noisy.boxes, best_cells.boxes], dim=1),
+            coder,
+            memory,
+            detail,
+            queries.shape[1],
+            noisy.visibility(queries.shape[1]),
         )
-        return detr_losses(layers, selection.best_cells, selection.every_cell, noisy, targets)
+        class_loss = recipe.class_loss if recipe else "varifocal"
+        return detr_losses(layers, best_cells, every_cell, noisy, targets, coder, class_loss)
 
     def propose(self, images: Tensor) -> tuple[Tensor, Tensor]:
         logits, boxes = self(images)
-        return to_corners(boxes) * _sides(images), logits.float().sigmoid()
+        return self._coder(_sides(images)).decode(boxes), logits.float().sigmoid()
 
     def choose(self, boxes: Tensor, scores: Tensor, threshold: float | None) -> Detections:
         # The best pairs of query and class; one-to-one training leaves no need for NMS.
         best, pairs = scores.flatten().topk(len(scores))
-        found = Detections(boxes[pairs // scores.shape[1]], best, pairs % scores.shape[1])
+        found = Detections.of(boxes[pairs // scores.shape[1]], best, pairs % scores.shape[1])
         return found.select(best >= (threshold or 0))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -105,14 +148,29 @@ class RTDETR(DetectionModel):
             read_by_level(self)
 
     def follow(self, recipe: Recipe) -> None:
-        self.dense_loss = recipe.dense_loss
+        self.recipe = recipe
+
+    def adapt_to(self, objects: Sequence[Objects]) -> None:
+        most = min(max(len(image.labels) for image in objects), MOST_QUERIES)
+        self.config = replace(self.config, queries=max(self.config.queries, most))
 
     def class_layers(self) -> Iterator[str]:
         yield from ("selection.class_head", "decoder.class_heads", "noisy_labels")
 
 
+def _backbone(config: DetrConfig) -> ResNetVd | TimmBackbone:
+    strides = sorted({*config.strides, *[close_look.STRIDE] * config.close_look})
+    if config.backbone:
+        return TimmBackbone(config.backbone, config.in_channels, strides)
+    if strides != [8, 16, 32]:
+        raise InputError(
+            "other strides and close_look need a timm backbone, and can't start from a model with "
+            "the built-in one; give --init resnet18.a1_in1k, or --model orsso-detr"
+        )
+    return ResNetVd(config.backbone_widths, config.backbone_depth, config.in_channels)
+
+
 def _sides(images: Tensor) -> Tensor:
     height, width = images.shape[-2:]
     # Made on the device, since a CUDA graph can't capture a copy from the host.
-    is_height = torch.arange(4, device=images.device) % 2
-    return (width + is_height * (height - width)).float()
+    return (width + torch.arange(2, device=images.device) * (height - width)).float()

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rsdet_reference.models.detr.geometry import iou_and_giou
+from rsdet_reference.models.detr.coder import BoxCoder
 
 _STEPS = 10
 
@@ -22,10 +22,10 @@ class OverlapHint(nn.Embedding):
     def reset_parameters(self) -> None:
         nn.init.normal_(self.weight, std=0.5)
 
-    def forward(self, boxes: Tensor, ranked: int) -> Tensor:  # type: ignore[override]
+    def forward(self, boxes: Tensor, coder: BoxCoder, ranked: int) -> Tensor:  # type: ignore[override]
         """The queries before the last `ranked` are for denoising, and count as free."""
         own, rank = boxes[:, -ranked:], torch.arange(ranked, device=boxes.device)
-        iou, _ = iou_and_giou(own[:, :, None], own[:, None])
+        iou, _ = coder.overlaps(own[:, :, None], own[:, None])
         highest = iou.where((rank[:, None] > rank) & (iou > 0), 0).amax(dim=2)  # also drops NaN
         steps = (highest * _STEPS).long().clamp(max=_STEPS - 1)
         return super().forward(F.pad(steps, (boxes.shape[1] - ranked, 0)))

@@ -1,13 +1,14 @@
 """The detector: backbone, neck and head, with non-maximum suppression."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 
 from rsdet_blocks.fast.rules import rule_for
-from rsdet_reference.boxes import Detections, Objects, box_sizes
+from rsdet_reference.boxes import Detections, Objects
 from rsdet_reference.console import say
 from rsdet_reference.imagery.sizing import LETTERBOX_GREY, fitted_shape
 from rsdet_reference.models.base import DetectionModel
@@ -71,8 +72,9 @@ class YOLO(DetectionModel):
         return suppress(boxes, scores, lowest, iou, self.config.queries)
 
     def adapt_to(self, objects: Sequence[Objects]) -> None:
-        super().adapt_to(objects)
-        sizes = box_sizes(torch.cat([image.boxes for image in objects]))
+        most = max(len(image.labels) for image in objects)
+        self.config = replace(self.config, queries=max(self.config.queries, most))
+        sizes = Objects.join(objects).sizes()
         if (before := coverage(sizes, self.head.anchors)) < LEAST_COVERAGE:
             fitted = fit_anchors(sizes, len(self.config.strides))
             if (after := coverage(sizes, fitted)) > before:

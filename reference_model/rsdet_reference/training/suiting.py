@@ -1,0 +1,93 @@
+"""What a recipe that trains on crops leaves to the data: scale, levels, queries and length."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rsdet_reference.boxes import Objects
+from rsdet_reference.config import DetrConfig, Recipe
+from rsdet_reference.config.changes import LENGTHS, given
+from rsdet_reference.config.groups import MOST_SIZE, MOST_TILE
+from rsdet_reference.console import say
+from rsdet_reference.data import Dataset, Sample
+from rsdet_reference.data.tiling import draws_in_an_epoch, objects_by_tile, usual_pixel_size
+from rsdet_reference.imagery.scale import Scale
+from rsdet_reference.inference.crowds import QUERIES_FOR_AN_OBJECT
+from rsdet_reference.models.detr.model import MOST_QUERIES
+from rsdet_reference.models.presets import model_config
+from rsdet_reference.models.starting_weights import card_of
+from rsdet_reference.training.settings import Settings
+
+# In pixels of the input.
+_MIDDLE_OBJECT = 32  # the root of its area
+_LONGEST_OBJECT = 512  # for all but one in a hundred
+_LONGEST_ON_TWO_LEVELS = 256
+_LARGEST_INPUT = 1024
+
+_LEAST_STEPS_IN_AN_EPOCH, _STEPS, _MOST_EPOCHS = 200, 12_000, 10
+
+
+def suited(settings: Settings, options: Any, data: Dataset) -> Settings:
+    """With all that `options` don't give chosen for the training images."""
+    recipe, samples = settings.recipe, data.require_split("train")
+    if settings.tile == 0:
+        return replace(settings, recipe=replace(recipe, crop=0))
+    scale = Scale(1, pixel_size=usual_pixel_size(samples))
+    shapes = [scale.resampled(sample.shape, sample.place) for sample in samples]
+    pairs = zip(samples, shapes, strict=True)
+    objects = Objects.join(s.objects.rescaled(s.shape, shape) for s, shape in pairs)
+    if not (recipe.crop and len(objects.labels)):
+        return settings
+
+    middle = objects.areas().sqrt().median().item()
+    longest = float(np.percentile(objects.sizes().amax(dim=1).numpy(), 99))
+    zoom = min(_MIDDLE_OBJECT / middle, _LONGEST_OBJECT / longest, recipe.most_zoom)
+    side = float(np.percentile(np.max(shapes, axis=1), 95, method="higher"))
+    if side * zoom > _LARGEST_INPUT:  # so most images are scanned in tiles
+        side = (options.size or _LARGEST_INPUT) / zoom
+    scale = replace(scale, tile=settings.tile or round(np.clip(side, 32, MOST_TILE)))
+    size = options.size or round(np.clip(scale.tile * zoom, 64, MOST_SIZE))
+    longest *= size / scale.tile
+
+    crop = min(max(recipe.crop, 32 * math.ceil(longest / 28)), 32 * math.ceil(size / 32))
+    recipe = replace(recipe, **{"size": size, "crop": crop} | given(options, Recipe))
+    config = _levels_and_queries(settings, samples, scale, longest) | settings.model_options
+    recipe = _with_length(recipe, options, samples, scale)
+    shown = model_config(settings.model, **config)
+    say(
+        f"The middle object has {middle:.0f} px, so images are zoomed by {size / scale.tile:.2g}. "
+        f"{settings.model} learns on crops of {recipe.crop} px"
+        + (f", with strides {list(shown.strides)} and {shown.queries} queries.")
+    )
+    return replace(settings, tile=scale.tile, recipe=recipe, model_options=config)
+
+
+def _levels_and_queries(
+    settings: Settings, samples: list[Sample], scale: Scale, longest: float
+) -> dict[str, Any]:
+    config = model_config(settings.model)
+    if not isinstance(config, DetrConfig):
+        return {}
+    tiles = [(s, scale.tile_for(s.shape, s.place, s.path) or s.shape) for s in samples]
+    counts = [len(view.labels) for own in tiles for view in objects_by_tile(*own)]
+    wanted = 50 * math.ceil(QUERIES_FOR_AN_OBJECT * np.percentile(counts, 99) / 50)
+    strides = sorted({*config.strides, *[32] * (longest > _LONGEST_ON_TWO_LEVELS)})
+    if earlier := card_of(settings.init):
+        strides = list(earlier.config.get("strides", DetrConfig.strides))
+    return {"strides": strides, "queries": max(config.queries, min(wanted, MOST_QUERIES))}
+
+
+def _with_length(recipe: Recipe, options: Any, samples: list[Sample], scale: Scale) -> Recipe:
+    """A few images need many more passes than a large dataset, but not a line and a score each."""
+    if options.epochs:
+        return recipe
+    crops = scale.resized(recipe.size, recipe.crop)
+    steps = sum(draws_in_an_epoch(sample, crops) for sample in samples) / recipe.batch
+    repeats = options.repeats or math.ceil(_LEAST_STEPS_IN_AN_EPOCH / steps)
+    if not given(options).keys() & LENGTHS:
+        recipe = replace(
+            recipe, epochs=None, steps=min(_STEPS, _MOST_EPOCHS * math.ceil(steps * repeats))
+        )
+    return replace(recipe, repeats=repeats)

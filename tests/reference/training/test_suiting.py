@@ -1,0 +1,147 @@
+"""What the plain command chooses, and how it trains on crops, crowds and rotated boxes."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from rsdet_reference import Detector, InputError, build_model, read_dataset, train
+from rsdet_reference.boxes import Objects
+from rsdet_reference.config.changes import run_options
+from rsdet_reference.data import Dataset, Sample
+from rsdet_reference.data.augment import AUGMENTATIONS, rotated, thinned
+from rsdet_reference.data.loader import Batches
+from rsdet_reference.data.synthetic import write_scenes
+from rsdet_reference.imagery.scale import Scale
+from rsdet_reference.models.detr.config import AERIAL_RECIPES
+from rsdet_reference.models.weights import read_weights
+from rsdet_reference.training.settings import Settings
+from rsdet_reference.training.suiting import suited
+from tests.reference.datasets import TINY
+from tests.reference.rotated import moored, painted
+
+
+def choices(sides, image=600, images=50, **options):
+    """For square images, each with square objects of these sides."""
+    sides = torch.tensor(sides, dtype=torch.float32)[:, None]
+    boxes, labels = torch.cat([0 * sides, 0 * sides, sides, sides], 1), torch.zeros(len(sides))
+    sample = Sample(Path("a.png"), boxes, labels.long(), labels.bool(), "train", (image, image))
+    data = Dataset(Path(), "coco", ["a"], [1], [sample] * images, [], False)
+    options = run_options(device="cpu", **options)
+    return suited(Settings.from_options(options), options, data)
+
+
+@pytest.mark.parametrize(
+    ("options", "model"),
+    [
+        ({}, "aerial-detr"),
+        ({"init": "resnet34", "oriented": True}, "aerial-detr"),
+        ({"recipe": "paper"}, "orsso-detr"),
+        ({"init": "coco"}, "orsso-detr"),
+        ({"fcm": False}, "orsso-detr"),
+    ],
+)
+def test_the_default_model_on_a_cpu(options, model):
+    assert Settings.from_options(run_options(device="cpu", **options)).model == model
+
+
+@pytest.mark.parametrize(("side", "image"), [(20, 600), (20, 20_000), (64, 1000), (900, 4000)])
+def test_objects_reach_the_model_at_one_size(side, image):
+    settings = choices([side], image, images=2)
+    assert side * settings.recipe.size / settings.tile == pytest.approx(32, rel=0.01)
+    assert settings.recipe.size <= 1024
+    assert settings.model_options["strides"] == [8, 16]
+
+
+def test_large_objects_among_small_ones_get_a_level_and_fit_a_crop():
+    settings = choices([20] * 8 + [800], 2000)
+    assert settings.model_options["strides"] == [8, 16, 32]
+    assert 800 * settings.recipe.size / settings.tile < settings.recipe.crop
+
+
+def test_queries_follow_the_objects_up_to_a_limit():
+    queries = [choices([20] * n, images=2).model_options["queries"] for n in (3, 50, 3000)]
+    assert queries == [100, 200, 300]
+
+
+def test_options_win_over_the_choices():
+    settings = choices([20], size=300, queries=7, epochs=3)
+    assert (settings.recipe.size, settings.tile, settings.model_options["queries"]) == (300, 600, 7)
+    assert (settings.recipe.epochs, settings.recipe.steps, settings.recipe.repeats) == (3, None, 1)
+    assert choices([20], tile=0).recipe.crop == 0
+    assert choices([20], model="orsso-detr").recipe.size == 640
+
+
+def test_one_image_and_thousands_both_get_a_run_of_sensible_length():
+    for images in (1, 3000):
+        assert 2000 <= choices([20] * 5, images=images).recipe.steps <= 12_000
+
+
+def test_crops_show_objects_at_the_size_of_the_whole_input(coco):
+    recipe = replace(AERIAL_RECIPES["default"], size=192, crop=128)
+    batches = Batches(read_dataset(coco).samples, recipe, 0, scale=Scale(96))
+    images, objects = zip(*batches.of_epoch(0), strict=True)
+    assert images[0].shape[2:] == (128, 128)
+    longer = Objects.join(own for batch in objects for own in batch).sizes().amax(dim=1)
+    assert 0.76 * 48 < longer.median() < longer.max() < 1.35 * 48
+
+
+@pytest.mark.parametrize("augmentation", AUGMENTATIONS)
+def test_rotated_boxes_follow_their_pixels(augmentation):
+    ships, ious = moored(100, 80, 2, 40, 14, 30, gap=8), []
+    image = painted(ships, 160, 200)
+    for _ in range(10):
+        turned, objects = AUGMENTATIONS[augmentation](
+            *rotated(image, ships), 256, lambda: rotated(image, ships)
+        )
+        white = turned.float().mean(dim=0) > 135
+        labelled = painted(objects, 256, 256)[0] == 255 if len(objects.labels) else white
+        ious.append((white & labelled).sum() / (white | labelled).sum())
+    assert torch.stack(ious).nanmedian() > 0.75
+
+
+@pytest.mark.parametrize("most", [5, 100])
+def test_a_thinned_crowd_shows_just_what_it_labels(most):
+    corners = torch.cartesian_prod(*[torch.arange(0.0, 320, 10)] * 2)
+    crowd = Objects(torch.cat([corners, corners + 6], 1), torch.zeros(1024).long()).oriented()
+    image = painted(crowd, 320, 320)
+    for _ in range(5):
+        shown, objects = thinned(image, crowd.upright(), most)
+        assert 1 <= len(objects.labels) <= most
+        assert_close(shown, painted(objects.oriented(), 320, 320))
+
+
+def test_a_crowd_raises_neither_the_queries_nor_a_steps_objects_past_a_limit(coco):
+    model, sample = build_model("orsso-detr-nano"), read_dataset(coco).samples[0]
+    corners, zeros = 60 * torch.rand(3000, 2), torch.zeros(3000)
+    crowd = {"boxes": torch.cat([corners, corners + 2], 1), "labels": zeros.long()}
+    sample = replace(sample, **crowd, ignore=zeros.bool())
+    model.adapt_to([sample.objects])
+    recipe = replace(AERIAL_RECIPES["default"], size=64, crop=0)
+    batches = Batches([sample], recipe, 0, most_objects=model.most_objects)
+    counts = [len(own.labels) for _, objects in batches.of_epoch(0) for own in objects]
+    assert (model.config.queries, len(counts)) == (300, 10)
+    assert 200 < max(counts) <= 300
+
+
+def test_an_oriented_run_starts_from_upright_weights_and_resumes(tmp_path):
+    write_scenes(data := tmp_path / "data", {"train": 4, "test": 1}, size=96)
+    quick = {"device": "cpu", "steps": 2, "crop": 64}
+    upright = train(data, tmp_path / "upright", model="aerial-detr-light", init="none", **quick)
+    oriented = train(data, tmp_path / "oriented", init=upright, oriented=True, lr=1e-9, **quick)
+    (before, _), (after, card) = read_weights(upright), read_weights(oriented)
+    kept = "decoder.looks.0.layers.0.weight"
+    assert_close(after[kept], before[kept])
+    assert (card.model, card.config["oriented"]) == ("aerial-detr-light", True)
+
+    detector = Detector.load(train(data, tmp_path / "oriented", resume=True, steps=3))
+    found = detector.predict(torch.zeros(3, 40, 70, dtype=torch.uint8) + 99, 0)
+    assert found.corners.shape == (len(found.scores), 4, 2)
+    assert len(found.scores) > 10
+
+
+def test_the_yolos_say_that_they_are_upright(coco):
+    with pytest.raises(InputError, match="yolov5s finds only upright boxes"):
+        train(coco, **TINY | {"model": "yolov5s", "oriented": True})
