@@ -65,6 +65,7 @@ def test_the_gaussian_overlap_follows_that_of_polygons():
     objects = scattered(60, side=40)
     boxes, exact = ORIENTED.encode(objects), objects.overlaps(objects)
     overlaps, _ = ORIENTED.overlaps(boxes[:, None], boxes)
+    assert ORIENTED.overlaps(boxes, boxes + torch.eye(7)[0] * 500)[0].eq(0).all()  # and no less
     assert torch.corrcoef(torch.stack([overlaps.flatten(), exact.flatten()]))[0, 1] > 0.95
 
 

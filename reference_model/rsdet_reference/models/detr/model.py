@@ -24,7 +24,7 @@ from rsdet_reference.models.detr.coder import (
 from rsdet_reference.models.detr.config import DetrConfig
 from rsdet_reference.models.detr.decoder import Decoder
 from rsdet_reference.models.detr.denoising import make_noisy_queries
-from rsdet_reference.models.detr.loss import detr_losses
+from rsdet_reference.models.detr.loss import DENSE_CELLS_PER_OBJECT, detr_losses
 from rsdet_reference.models.detr.oriented_coder import OrientedCoder
 from rsdet_reference.models.detr.resnet import ResNetVd
 from rsdet_reference.models.detr.selection import QuerySelection
@@ -113,8 +113,10 @@ class RTDETR(DetectionModel):
         self, maps: list[Tensor], detail: Tensor | None, coder: BoxCoder, targets: list[Target]
     ) -> dict[str, Tensor]:
         config, recipe, count = self.config, self.recipe, self.config.queries
-        if recipe and recipe.crop:  # which needs fewer queries than the whole input does
-            count = min(count, max(_LEAST_ON_A_CROP, *(2 * len(own.labels) for own in targets)))
+        if recipe and recipe.crop:
+            # Each object has several likely cells. With fewer queries, the tiny ones get none.
+            needed = DENSE_CELLS_PER_OBJECT * max(len(own.labels) for own in targets)
+            count = min(count, max(_LEAST_ON_A_CROP, needed))
         dense = bool(recipe and recipe.dense_loss)
         memory, every_cell, best_cells, queries = self.selection(maps, coder, count, dense)
         noisy = make_noisy_queries(targets, coder, config.num_classes, config.denoising_pairs)
