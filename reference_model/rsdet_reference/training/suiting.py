@@ -32,13 +32,13 @@ _LEAST_STEPS_IN_AN_EPOCH, _STEPS, _MOST_EPOCHS = 200, 12_000, 10
 def suited(settings: Settings, options: Any, data: Dataset) -> Settings:
     """With all that `options` don't give chosen for the training images."""
     recipe, samples = settings.recipe, data.require_split("train")
-    if settings.tile == 0:
+    if settings.tile == 0 or not recipe.crop:
         return replace(settings, recipe=replace(recipe, crop=0))
     scale = Scale(1, pixel_size=usual_pixel_size(samples))
     shapes = [scale.resampled(sample.shape, sample.place) for sample in samples]
     pairs = zip(samples, shapes, strict=True)
     objects = Objects.join(s.objects.rescaled(s.shape, shape) for s, shape in pairs)
-    if not (recipe.crop and len(objects.labels)):
+    if not len(objects.labels):
         return settings
 
     middle = objects.areas().sqrt().median().item()
