@@ -40,7 +40,8 @@ def small_world(tmp_path, monkeypatch, one_run):
     monkeypatch.chdir(tmp_path)
     write_nwpu(tmp_path / "datasets/nwpu-vhr-10")
     write_yolo(tmp_path / "datasets/yolo")
-    write_nwpu(tmp_path / "datasets/ships")
+    for name in ("ships", "ssdd", "aerial-airport"):
+        write_nwpu(tmp_path / "datasets" / name)
     (tmp_path / "scenes").mkdir(exist_ok=True)
     write_raster(tmp_path / "scenes/harbour.tif", np.full((3, 64, 96), 200, np.uint8))
     boxes, names = [[10, 10, 30, 30], [50, 20, 70, 40]], {"class": ["airplane"] * 2}
