@@ -79,7 +79,7 @@ class OrientedCoder(BoxCoder):
         # A uniform side has a twelfth of its square as its variance.
         apart = 12 / 8 * (yy * x * x - 2 * xy * x * y + xx * y * y) / determinant
         bhattacharyya = (apart + determinant.log() / 2 - mean_log_area).clamp(min=0)
-        overlap = 1 - (-(-bhattacharyya).expm1()).clamp(min=1e-6).sqrt()
+        overlap = 1 - (1 - (-bhattacharyya).exp()).clamp(min=1e-6).sqrt()
         return overlap, overlap  # where boxes are apart, the L1 loss draws them together
 
     def distance(self, boxes: Tensor, true: Tensor) -> Tensor:
