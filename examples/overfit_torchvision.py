@@ -44,7 +44,10 @@ def main() -> None:
         min_size=options.size,
         anchor_generator=AnchorGenerator(((8,), (16,), (32,)), ((1.0,),) * 3),
     )
-    images, targets = list(data.images), [objects._asdict() for objects in data.objects]
+    images, targets = (
+        list(data.images),
+        [{"boxes": objects.boxes, "labels": objects.labels} for objects in data.objects],
+    )
     overfit(model, lambda: sum(model(images, targets).values()), options.steps, lr=1e-3)
     with torch.no_grad():
         data.report([Detections(**found) for found in model(images)])
