@@ -44,10 +44,8 @@ def main() -> None:
         min_size=options.size,
         anchor_generator=AnchorGenerator(((8,), (16,), (32,)), ((1.0,),) * 3),
     )
-    images, targets = (
-        list(data.images),
-        [{"boxes": objects.boxes, "labels": objects.labels} for objects in data.objects],
-    )
+    images = list(data.images)
+    targets = [{"boxes": own.boxes, "labels": own.labels} for own in data.objects]
     overfit(model, lambda: sum(model(images, targets).values()), options.steps, lr=1e-3)
     with torch.no_grad():
         data.report([Detections(**found) for found in model(images)])
