@@ -7,6 +7,7 @@ from torch import nn
 
 from rsdet_blocks.eucb import EUCB
 from rsdet_blocks.fast.convolve import FastConv2d
+from rsdet_blocks.fast.depthwise import FastDepthwise
 from rsdet_blocks.fast.eucb import FastEUCB
 from rsdet_blocks.fast.rules import FASTER
 from rsdet_blocks.fast.swapping import is_exactly, recast, swap
@@ -34,6 +35,7 @@ def _faster(layer: Any) -> nn.Module | None:
         return recast(layer, FASTER[type(layer)])
     if type(layer) is EUCB and is_exactly(layer.pointwise, nn.Conv2d):
         return recast(layer, FastEUCB)
-    if is_exactly(layer, nn.Conv2d) and FastConv2d.suits(layer):
-        return recast(layer, FastConv2d)
+    for kind in (FastConv2d, FastDepthwise):
+        if is_exactly(layer, nn.Conv2d) and kind.suits(layer):
+            return recast(layer, kind)
     return None

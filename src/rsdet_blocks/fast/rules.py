@@ -20,6 +20,7 @@ from rsdet_blocks.dyt import DyT, DyT2d
 from rsdet_blocks.eucb import EUCB
 from rsdet_blocks.fast.cond_conv import FastCondConv2d
 from rsdet_blocks.fast.convolve import FastConv2d
+from rsdet_blocks.fast.depthwise import FastDepthwise
 from rsdet_blocks.fast.dyt import FastDyT, FastDyT2d
 from rsdet_blocks.fast.eucb import FastEUCB, fold_shuffle
 from rsdet_blocks.fast.folding import chain, fold_norm, is_linear
@@ -56,8 +57,8 @@ def _faster(layer: nn.Module) -> nn.Module:
     return recast(layer, FASTER[type(layer)])
 
 
-@rule_for(FastConv2d)
-def _without_its_backward_pass(conv: FastConv2d) -> nn.Module:
+@rule_for(FastConv2d, FastDepthwise)
+def _without_its_backward_pass(conv: nn.Conv2d) -> nn.Module:
     return recast(conv, nn.Conv2d)
 
 
