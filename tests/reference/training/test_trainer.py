@@ -138,6 +138,23 @@ def test_muon_moves_a_matrix_as_torchs_own_does():
     assert (ours - theirs).norm() < 0.05 * (theirs - 1).norm()  # torch's works in bf16
 
 
+@pytest.mark.parametrize("fused", [True, None])
+def test_other_weights_move_as_with_torchs_adamw_and_go_on_from_its_state(fused):
+    plain = nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)  # as training lays it out
+    faster = copy.deepcopy(plain)
+    ours = AdamWAndMuon(faster.parameters(), lr=0.1, weight_decay=0.1, fused=fused)
+    theirs = torch.optim.AdamW(plain.parameters(), lr=0.1, weight_decay=0.1, fused=fused)
+    for step in range(4):
+        if step == 2:
+            ours.load_state_dict(copy.deepcopy(theirs.state_dict()))
+        for one, other in zip(plain.parameters(), faster.parameters(), strict=True):
+            one.grad = torch.randn_like(one)
+            other.grad = one.grad.clone()
+        ours.step()
+        theirs.step()
+        torch.testing.assert_close(faster.state_dict(), plain.state_dict())
+
+
 @pytest.mark.parametrize(
     ("backbone", "frozen"),
     [(None, ("stem.", "stages.0.")), ("resnet18", ("net.conv1.", "net.bn1.", "net.layer1."))],
