@@ -76,17 +76,11 @@ class Shapes:
         """The hulls alone."""
         return self._replace(corners=None)
 
-    def rectangles(self: Own) -> Own:
-        """The smallest rectangle around each shape."""
-        if self.corners is None:
-            return self
-        return self._with_corners(polygons.smallest_rectangles(self.corners))
-
     def straightened(self: Own, before: "Shapes | None" = None) -> Own:
         """Rectangles for parallelograms, with the same centre, area and longer midline.
 
-        Unlike `rectangles`, this can be undone. `before` are these shapes before a stretch was
-        reversed, and then say which midline is the longer.
+        Unlike taking the smallest rectangle, this can be undone. `before` are these shapes before
+        a stretch was reversed, and then say which midline is the longer.
         """
         if self.corners is None:
             return self

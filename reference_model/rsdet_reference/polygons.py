@@ -32,19 +32,6 @@ def as_polygons(corners: Tensor) -> np.ndarray:
     return shapely.convex_hull(shapely.linestrings(corners.detach().cpu().double().numpy()))
 
 
-def smallest_rectangles(corners: Tensor) -> Tensor:
-    """Around convex shapes of four corners. Shapely would take longer than a model's decoder."""
-    centres = corners.mean(dim=1, keepdim=True)
-    edges = corners.roll(-1, dims=1) - corners
-    angles = torch.atan2(edges[..., 1], edges[..., 0])  # one of the edges lies on the rectangle
-    cos, sin = angles.cos(), angles.sin()
-    frames = torch.stack([cos, -sin, sin, cos], dim=-1).unflatten(-1, (2, 2))
-    boxes = hulls_of((corners - centres)[:, None] @ frames)
-    rows = torch.arange(len(corners), device=corners.device)
-    best = (boxes[..., 2:] - boxes[..., :2]).prod(dim=-1).argmin(dim=1)
-    return corners_of(boxes[rows, best]) @ frames[rows, best].mT + centres
-
-
 def straightened(corners: Tensor, guides: Tensor) -> Tensor:
     """Rectangles of the same centre and area, along the midline that is the longer in `guides`."""
     lengths, sides = sides_of(guides).norm(dim=2), sides_of(corners)

@@ -50,14 +50,6 @@ def test_an_affine_map(matrix, upright):
         assert moved.areas().numpy() == pytest.approx(shapely.area(expected), rel=1e-4)
 
 
-def test_the_smallest_rectangles_of_stretched_boxes():
-    stretched = scattered(50).rescaled((1, 1), (1, 2.5))
-    found = stretched.rectangles()
-    expected = shapely.area(shapely.oriented_envelope(shapes(stretched)))
-    assert found.sizes().prod(dim=1).numpy() == pytest.approx(expected, rel=1e-4)
-    assert shapely.covers(shapely.buffer(shapes(found), 1e-3), shapes(stretched)).all()
-
-
 def test_a_clipped_box_keeps_its_angle_and_is_tight_on_what_shows():
     whole = scattered(300).shifted(-25, -25)
     parts = shapely.intersection(shapes(whole), shapely.box(0, 0, 50, 40))
@@ -100,7 +92,7 @@ def test_suppression_is_torchvisions_where_corners_are_upright():
 @pytest.mark.parametrize("corners", [torch.zeros(0, 4, 2), torch.ones(2, 4, 2)])
 def test_no_boxes_and_boxes_without_an_area(corners):
     found = Detections.of(corners, torch.ones(len(corners)), torch.zeros(len(corners)).long())
-    assert found.rectangles().clipped(5, 5).areas().tolist() == [0] * len(corners)
+    assert found.straightened().clipped(5, 5).areas().tolist() == [0] * len(corners)
     assert found.seen_in(0, 0, 5, 5).corners.shape == (0, 4, 2)
     assert found.overlaps(scattered(3)).tolist() == [[0] * 3] * len(corners)
     assert len(found.without_doubles(0.5).scores) == len(corners)

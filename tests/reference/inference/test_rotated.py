@@ -20,6 +20,7 @@ from rsdet_reference.exporting.exporter import _check_outputs
 from rsdet_reference.imagery import Window
 from rsdet_reference.imagery.nodata import on_data
 from rsdet_reference.inference.journal import Journal
+from rsdet_reference.polygons import rectangles_around
 from tests.reference.rasters import UTM, write_raster
 from tests.reference.rotated import moored, painted, rectangle, scattered
 from tests.reference.stand_ins import ShipFinder, blob_detector
@@ -39,7 +40,8 @@ def scan_ships(ships, shape, tile, overlap, shake=0.0, own_angle=True):
             rings = shapely.get_coordinates(shapely.oriented_envelope(parts[seen]))
             corners = torch.from_numpy(rings).float().view(-1, 5, 2)[:, :4]
         corners = corners + shake * (2 * torch.rand_like(corners) - 1)
-        return Detections.of(corners, shares[seen], ships.labels[seen]).rectangles()
+        corners = rectangles_around(corners.flatten(1).tolist()).float()
+        return Detections.of(corners, shares[seen], ships.labels[seen])
 
     scene = torch.from_numpy(np.indices(shape, np.int16))
     return scan(scene, lambda tiles: [detect(pixels) for pixels in tiles], tile, overlap)
