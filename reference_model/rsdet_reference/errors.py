@@ -21,3 +21,8 @@ def require_at_least(minimum: float, **values: float | None) -> None:
     for name, value in values.items():
         if value is not None and not value >= minimum:
             raise InputError(f"{name} must be at least {minimum}, got {value}")
+
+
+def cause_of(error: Exception) -> str:
+    """What a reader stumbled over, to follow the name of the entry that it was reading."""
+    return f" has no {error}" if isinstance(error, KeyError) else f": {error}"

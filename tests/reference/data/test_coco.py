@@ -75,6 +75,7 @@ def test_an_image_in_two_splits_is_refused(tmp_path, document):
         ("annotations", {"category_id": 8}, "no category has the id 8"),
         ("annotations", {"image_id": 8}, "no image has the id 8"),
         ("images", {"id": 0}, "an earlier image has the id 0"),
+        ("categories", {"name": None}, r"categories\[1\] has no 'name'"),
         ("categories", {"id": 1}, "id 1 is both 'a' and 'b'"),
     ],
 )

@@ -12,7 +12,7 @@ from rsdet_reference.data.formats.sniffing import mentions
 from rsdet_reference.data.labels import DAMAGED_SHAPE, Annotation, Entry, Ignore, Labels, enclosing
 from rsdet_reference.data.split_names import split_named
 from rsdet_reference.data.tree import Tree
-from rsdet_reference.errors import InputError
+from rsdet_reference.errors import InputError, cause_of
 from rsdet_reference.imagery import list_images
 from rsdet_reference.parsing import read_json
 from rsdet_reference.text import folded
@@ -83,8 +83,7 @@ def _explained(file: Path, document: dict[str, Any], section: str) -> Iterator[I
         yield entries
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         index = len(document[section]) - len(list(entries)) - 1
-        cause = f" has no {error}" if isinstance(error, KeyError) else f": {error}"
-        raise InputError(f"{file}: {section}[{index}]{cause}") from error
+        raise InputError(f"{file}: {section}[{index}]{cause_of(error)}") from error
 
 
 def _read_categories(documents: dict[Path, Any]) -> dict[int, str]:
@@ -92,6 +91,8 @@ def _read_categories(documents: dict[Path, Any]) -> dict[int, str]:
     for file, document in documents.items():
         with _explained(file, document, "categories") as section:
             for entry in section:
+                if entry["name"] is None:
+                    raise KeyError("name")
                 category, name = int(entry["id"]), str(entry["name"]).strip()
                 if folded(names.setdefault(category, name)) != folded(name):
                     raise ValueError(f"id {category} is both {names[category]!r} and {name!r}")

@@ -8,7 +8,7 @@ from rsdet_reference.data.formats.sniffing import starts_like
 from rsdet_reference.data.labels import Annotation, Entry, Ignore, Labels, around
 from rsdet_reference.data.split_names import split_named
 from rsdet_reference.data.tree import Tree
-from rsdet_reference.errors import InputError
+from rsdet_reference.errors import InputError, cause_of
 from rsdet_reference.parsing import Element, numbers, read_xml
 
 _WITH_AN_AREA = ("box", "polygon", "ellipse", "mask")
@@ -57,9 +57,8 @@ def _annotations(file: Path, element: Element, image: Path, labels: Labels) -> l
             try:
                 found.append(_annotation(shape))
             except (KeyError, ValueError) as error:
-                cause = f" has no {error}" if isinstance(error, KeyError) else f": {error}"
                 raise InputError(
-                    f"{file}, line {shape.sourceline}: <{shape.tag}>{cause}"
+                    f"{file}, line {shape.sourceline}: <{shape.tag}>{cause_of(error)}"
                 ) from error
         elif shape.tag != "tag":  # which describes the whole image
             labels.note("Left out points, lines, skeletons and cuboids", image)

@@ -12,7 +12,7 @@ from rsdet_reference.data.formats.listing import Listing
 from rsdet_reference.data.formats.sniffing import mentions
 from rsdet_reference.data.labels import Annotation, Labels, around
 from rsdet_reference.data.tree import Tree
-from rsdet_reference.errors import InputError
+from rsdet_reference.errors import InputError, cause_of
 from rsdet_reference.imagery import IMAGE_SUFFIXES
 from rsdet_reference.parsing import numbers, read_json
 
@@ -41,8 +41,7 @@ def read(path: Path, tree: Tree, files: Sequence[Path], _: ReadingOptions) -> La
                     listing.labels.note("Took one of several annotations of an image", name)
                 by_image[name] = list(_annotations(regions, listing.labels, name))
             except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
-                cause = f" has no {error}" if isinstance(error, KeyError) else f": {error}"
-                raise InputError(f"{file}: task {index + 1}{cause}") from error
+                raise InputError(f"{file}: task {index + 1}{cause_of(error)}") from error
         for name, annotations in by_image.items():
             listing.add(file, [name, _UPLOAD_PREFIX.sub("", name)], annotations)
     return listing.finished()

@@ -7,7 +7,7 @@ from typing import Any
 from rsdet_reference.data.formats.sniffing import folders_like
 from rsdet_reference.data.labels import Annotation, Entry, Labels, around
 from rsdet_reference.data.tree import Folders, Tree
-from rsdet_reference.errors import InputError
+from rsdet_reference.errors import InputError, cause_of
 from rsdet_reference.parsing import numbers, read_json
 
 LOOK = rb'"(shapes|imagePath|imageData)"\s*:'
@@ -35,8 +35,7 @@ def read(path: Path, tree: Tree) -> Labels:
                 else:
                     annotations.append(_annotation(shape))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
-            cause = f" has no {error}" if isinstance(error, KeyError) else f": {error}"
-            raise InputError(f"{file}: {place}{cause}") from error
+            raise InputError(f"{file}: {place}{cause_of(error)}") from error
         labels.entries.append(Entry(image, annotations, split, (height, width)))
     return labels
 
