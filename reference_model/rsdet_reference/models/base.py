@@ -1,7 +1,9 @@
 """All that training, scoring and prediction may ask of a detector."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch.nn.functional as F
@@ -54,10 +56,12 @@ class DetectionModel(Layer, Proposer):
     layers_by_option: Mapping[str, Sequence[str]]  # the layers that each brings in or reshapes
     padding_value = 0.0
     most_objects: int | None = None  # that a training input may show
+    most_queries = sys.maxsize  # that `adapt_to` may choose
 
-    @abstractmethod
     def adapt_to(self, objects: Sequence[Objects]) -> None:
         """Suit the training images' objects, at their size in the input, before a new run."""
+        most = min(max(len(image.labels) for image in objects), self.most_queries)
+        self.config = replace(self.config, queries=max(self.config.queries, most))
 
     def follow(self, recipe: Recipe) -> None:
         """Take what concerns the losses from the recipe."""

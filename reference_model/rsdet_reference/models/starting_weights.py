@@ -35,7 +35,7 @@ def default_init(name: str, backbone: str | None) -> str:
 def card_of(init: str) -> ModelCard | None:
     """What the starting weights say about themselves, if they are an earlier run's."""
     named = init == "none" or init in published.REPOSITORIES or not Path(init).exists()
-    return None if named else read_weights(Path(init))[1]
+    return None if named else read_weights(Path(init), card_only=True)[1]
 
 
 def start_model(

@@ -76,14 +76,14 @@ def weights_file(path: Path) -> Path:
     return path / WEIGHTS_NAME if path.is_dir() else path
 
 
-def read_weights(path: Path) -> tuple[dict[str, Tensor], ModelCard | None]:
+def read_weights(path: Path, card_only: bool = False) -> tuple[dict[str, Tensor], ModelCard | None]:
     """Read a safetensors file, or the one in a run's folder. Only ours have a card."""
     if not (path := weights_file(path)).is_file():
         raise InputError(f"{path} does not exist; give the {WEIGHTS_NAME} of a training run")
     try:
         with safe_open(path, "pt") as file:
             metadata = (file.metadata() or {}).get(METADATA_KEY)
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name) for name in ([] if card_only else file.keys())}
     except SafetensorError as error:
         raise InputError(
             f"{path} is not a whole safetensors file ({error}); "

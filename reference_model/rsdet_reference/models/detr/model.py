@@ -1,7 +1,6 @@
 """The detector: backbone, encoder, query selection and decoder."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -56,6 +55,7 @@ _LEAST_ON_A_CROP = 40
 class RTDETR(DetectionModel):
     config: DetrConfig
     layers_by_option = _LAYERS_BY_OPTION
+    most_queries = MOST_QUERIES
     recipe: Recipe | None = None
 
     def __init__(self, config: DetrConfig) -> None:
@@ -151,10 +151,6 @@ class RTDETR(DetectionModel):
 
     def follow(self, recipe: Recipe) -> None:
         self.recipe = recipe
-
-    def adapt_to(self, objects: Sequence[Objects]) -> None:
-        most = min(max(len(image.labels) for image in objects), MOST_QUERIES)
-        self.config = replace(self.config, queries=max(self.config.queries, most))
 
     def class_layers(self) -> Iterator[str]:
         yield from ("selection.class_head", "decoder.class_heads", "noisy_labels")

@@ -1,7 +1,6 @@
 """The detector: backbone, neck and head, with non-maximum suppression."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -72,8 +71,7 @@ class YOLO(DetectionModel):
         return suppress(boxes, scores, lowest, iou, self.config.queries)
 
     def adapt_to(self, objects: Sequence[Objects]) -> None:
-        most = max(len(image.labels) for image in objects)
-        self.config = replace(self.config, queries=max(self.config.queries, most))
+        super().adapt_to(objects)
         sizes = Objects.join(objects).sizes()
         if (before := coverage(sizes, self.head.anchors)) < LEAST_COVERAGE:
             fitted = fit_anchors(sizes, len(self.config.strides))
