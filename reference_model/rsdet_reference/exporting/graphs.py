@@ -19,6 +19,8 @@ from rsdet_reference.models.weights import METADATA_KEY, ModelCard
 _OPSET = 17
 # By the nodes' names: all but convolutions in the transformers, and the model's own box arithmetic.
 _IN_FLOAT = r"^(?!.*/Conv)(boxes|scores|(/model)?/(encoder/aifi|selection|decoder|[A-Z]).*)$"
+# A ConvNeXt's residual stream has a few very large channels, which leave the rest too few levels.
+_STREAM = r".*/(stem_0/Conv|stages_\d.*/(conv_dw/Conv|Add))"
 
 
 class _Proposals(nn.Module):
@@ -79,7 +81,9 @@ def quantized(graph: Any, images: Sequence[Tensor]) -> Any:
             nncf.Dataset([{"images": image[None].contiguous().numpy()} for image in images]),
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(images),
-            ignored_scope=nncf.IgnoredScope(patterns=[_IN_FLOAT], types=floats, validate=False),
+            ignored_scope=nncf.IgnoredScope(
+                patterns=[_IN_FLOAT, _STREAM], types=floats, validate=False
+            ),
             # Without VNNI a CPU's sums of 8-bit products saturate, unless weights have 7 bits.
             advanced_parameters=nncf.AdvancedQuantizationParameters(
                 overflow_fix=nncf.OverflowFix.ENABLE

@@ -13,10 +13,12 @@ from torch import Tensor, nn
 from rsdet_blocks.fast.folding import chain, is_linear
 from rsdet_blocks.fast.rules import rule_for
 from rsdet_blocks.fast.swapping import recast
+from rsdet_blocks.join import Add, Concatenate
 from rsdet_reference.models.detr.coder import BoxCoder
 from rsdet_reference.models.detr.deformable import DeformableAttention
 from rsdet_reference.models.detr.model import RTDETR
 from rsdet_reference.models.detr.selection import QuerySelection, ReadsLevels, Selection
+from rsdet_reference.models.own_blocks import own_parts
 
 
 class _ByLevel(ReadsLevels):
@@ -35,6 +37,20 @@ class FusedSelection(_ByLevel, QuerySelection):
         return super().forward(maps, coder, count, dense)
 
 
+class ExactJoin(nn.Module):
+    """The model pads its input, so its levels always fit each other.
+
+    In an int8 graph with free sides, OpenVINO computes a padding between them wrongly.
+    """
+
+    def __init__(self, adds: bool) -> None:
+        super().__init__()
+        self.adds = adds
+
+    def forward(self, resampled: Tensor, x: Tensor) -> Tensor:
+        return x + resampled if self.adds else torch.cat([resampled, x], dim=1)
+
+
 @rule_for(RTDETR)
 def _fuse(model: Any) -> None:
     inputs = list(model.selection.inputs)
@@ -50,6 +66,10 @@ def _fuse(model: Any) -> None:
         model.selection.embed[0] = by_level(model.selection.embed[0])
         model.selection.inputs = nn.ModuleList(nn.Identity() for _ in inputs)
         read_by_level(model)
+    if not own_parts(vars(model.config)):  # a user's resampler may be a line off
+        for name, join in list(model.encoder.named_children()):
+            if type(join) in (Add, Concatenate):
+                model.encoder.add_module(name, ExactJoin(type(join) is Add))
     model.to(memory_format=torch.channels_last)
 
 
