@@ -8,7 +8,7 @@ import torch
 
 from rsdet_reference.inference import Detector
 
-_ROUNDS = 10  # the first warms up
+_ROUNDS = 30  # the first warms up
 
 
 @torch.no_grad()
