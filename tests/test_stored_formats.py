@@ -24,7 +24,7 @@ DIGESTS = {
     "orsso-detr-small": "f8f82988a634",
     "orsso-detr-nano": "75fef202270f",
     "rtdetr-r18": "0f0966515b75",
-    "aerial-detr": "9e925438fcbf",
+    "aerial-detr": "4a16f9e0d2d6",
     "aerial-detr-light": "8c4588cd2c8c",
     "i-yolo-v5": "488483e46227",
     "yolov5s": "5e0ccdf9ff13",

@@ -11,9 +11,11 @@ import onnx
 import pytest
 import torch
 
+from rsdet_blocks import fuse
 from rsdet_reference import Detector, InputError, build_model, export
 from rsdet_reference.cli import app, run
 from rsdet_reference.exporting import exporter
+from rsdet_reference.exporting.graphs import to_onnx
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.models.weights import ModelCard, save_weights
 from tests.helpers import redraw
@@ -21,11 +23,13 @@ from tests.reference.datasets import write_coco, write_nwpu
 from tests.test_docs import EXPORT, code_blocks
 
 
-@pytest.fixture(scope="module", params=["orsso-detr-nano", "i-yolo-v5", "aerial-detr-light"])
+@pytest.fixture(
+    scope="module", params=["orsso-detr-nano", "i-yolo-v5", "aerial-detr", "aerial-detr-light"]
+)
 def drawn(request, tmp_path_factory):
     """Weights whose outputs depend strongly on the image, so that a wrong graph shows."""
     options = {"overlap_hint": True, "factorized": False} if "detr" in request.param else {}
-    options |= {"oriented": True} if "aerial" in request.param else {}
+    options |= {"oriented": True} if request.param == "aerial-detr" else {}
     model = redraw(build_model(request.param, 3, **options))
     card = ModelCard(
         request.param, vars(model.config), ["a", "b<&", "港"], [3, 4, 9], 96, "", False
@@ -100,6 +104,13 @@ def test_int8_is_quantized_and_never_checked_on_test_images(weights, coco, name,
     assert json.loads(capsys.readouterr().out)["split"] == "train"
     kinds = (tmp_path / name).read_bytes()
     assert b"QuantizeLinear" in kinds or b"FakeQuantize" in kinds
+
+
+def test_a_graph_with_free_sides_pads_nothing_in_its_encoder():
+    """A padding between the levels costs 5 AP in OpenVINO's int8."""
+    graph = to_onnx(fuse(build_model("aerial-detr-light", 1).eval()), 64).graph
+    kinds = {node.op_type for node in graph.node if "/encoder/" in node.name}
+    assert kinds & {"Concat", "Pad"} == {"Concat"}
 
 
 def test_int8_that_loses_too_much_is_refused(weights, tmp_path_factory, tmp_path, monkeypatch):

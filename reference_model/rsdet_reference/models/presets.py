@@ -27,7 +27,7 @@ PRESETS = {
     "orsso-detr-small": Preset(RTDETR, detr.ORSSO_DETR_SMALL, detr.RESNET, detr.SMALL_RECIPES),
     "orsso-detr-nano": Preset(RTDETR, detr.ORSSO_DETR_NANO, detr.RESNET, detr.RECIPES),
     "rtdetr-r18": Preset(RTDETR, detr.RTDETR_R18, "coco", detr.RECIPES),
-    "aerial-detr": Preset(RTDETR, detr.AERIAL_DETR, detr.RESNET, detr.AERIAL_RECIPES),
+    "aerial-detr": Preset(RTDETR, detr.AERIAL_DETR, detr.CONVNEXT, detr.AERIAL_RECIPES),
     "aerial-detr-light": Preset(RTDETR, detr.AERIAL_DETR_LIGHT, detr.MOBILENET, detr.LIGHT_RECIPES),
     "i-yolo-v5": Preset(YOLO, yolo.I_YOLO_V5, "none", yolo.RECIPES),
     "yolov5s": Preset(YOLO, yolo.YOLOV5S, "none", yolo.RECIPES),

@@ -21,7 +21,7 @@ from rsdet_reference.models.starting_weights import card_of
 from rsdet_reference.training.settings import Settings
 
 # In pixels of the input.
-_MIDDLE_OBJECT = 32  # the root of its area
+_MIDDLE_OBJECT = 32, 44  # the range for the root of its area
 _LONGEST_OBJECT = 512  # for all but one in a hundred
 _LONGEST_ON_TWO_LEVELS = 256
 _LARGEST_INPUT = 1024
@@ -43,7 +43,8 @@ def suited(settings: Settings, options: Any, data: Dataset) -> Settings:
 
     middle = objects.areas().sqrt().median().item()
     longest = float(np.percentile(objects.sizes().amax(dim=1).numpy(), 99))
-    zoom = min(_MIDDLE_OBJECT / middle, _LONGEST_OBJECT / longest, recipe.most_zoom)
+    zoom = float(np.clip(middle, *_MIDDLE_OBJECT)) / middle
+    zoom = min(zoom, _LONGEST_OBJECT / longest, recipe.most_zoom)
     side = float(np.percentile(np.max(shapes, axis=1), 95, method="higher"))
     if side * zoom > _LARGEST_INPUT:  # so most images are scanned in tiles
         side = (options.size or _LARGEST_INPUT) / zoom

@@ -47,10 +47,13 @@ def test_the_default_model_on_a_cpu(options, model):
     assert Settings.from_options(run_options(device="cpu", **options)).model == model
 
 
-@pytest.mark.parametrize(("side", "image"), [(20, 600), (20, 20_000), (64, 1000), (900, 4000)])
-def test_objects_reach_the_model_at_one_size(side, image):
+@pytest.mark.parametrize(
+    ("side", "image", "seen"),
+    [(20, 600, 32), (20, 20_000, 32), (40, 800, 40), (64, 1000, 44), (900, 4000, 44)],
+)
+def test_objects_reach_the_model_at_much_the_same_size(side, image, seen):
     settings = choices([side], image, images=2)
-    assert side * settings.recipe.size / settings.tile == pytest.approx(32, rel=0.01)
+    assert side * settings.recipe.size / settings.tile == pytest.approx(seen, rel=0.01)
     assert settings.recipe.size <= 1024
     assert settings.model_options["strides"] == [8, 16]
 

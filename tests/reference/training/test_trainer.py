@@ -157,7 +157,11 @@ def test_other_weights_move_as_with_torchs_adamw_and_go_on_from_its_state(fused)
 
 @pytest.mark.parametrize(
     ("backbone", "frozen"),
-    [(None, ("stem.", "stages.0.")), ("resnet18", ("net.conv1.", "net.bn1.", "net.layer1."))],
+    [
+        (None, ("stem.", "stages.0.")),
+        ("resnet18", ("net.conv1.", "net.bn1.", "net.layer1.")),
+        ("convnext_atto", ("net.stem_", "net.stages_0.", "net.stages_1.downsample.0.")),
+    ],
 )
 def test_exactly_the_early_layers_stay_as_they_were(backbone, frozen):
     model = build_model("orsso-detr-nano", 3, backbone=backbone)

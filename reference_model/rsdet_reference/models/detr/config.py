@@ -5,6 +5,7 @@ from dataclasses import replace
 from rsdet_reference.config import DetrConfig, Recipe
 
 RESNET, MOBILENET = "resnet18.a1_in1k", "mobilenetv4_conv_small.e2400_r224_in1k"
+CONVNEXT = "convnext_pico.d1_in1k"
 
 RTDETR_R18 = DetrConfig()
 ORSSO_DETR = DetrConfig(eucb=True, dyconv=True, c3k2=True, fcm=True, dyt=True, refine=True)
@@ -30,8 +31,8 @@ ORSSO_DETR_SMALL = replace(
     overlap_hint=True,
 )
 
-AERIAL_DETR = DetrConfig(
-    backbone=RESNET,
+AERIAL_DETR_LIGHT = DetrConfig(
+    backbone=MOBILENET,
     strides=(8, 16),
     aifi=False,
     close_look=True,
@@ -44,7 +45,7 @@ AERIAL_DETR = DetrConfig(
     queries=100,
     denoising_pairs=20,
 )
-AERIAL_DETR_LIGHT = replace(AERIAL_DETR, backbone=MOBILENET)
+AERIAL_DETR = replace(AERIAL_DETR_LIGHT, backbone=CONVNEXT, width=96, decoder_layers=3)
 
 RECIPES = {
     "default": Recipe(
@@ -82,7 +83,9 @@ RECIPES = {
 # New, narrow layers bear a higher rate than those that come trained from COCO.
 SMALL_RECIPES = RECIPES | {"default": replace(RECIPES["default"], size=448, batch=2, lr=2e-3)}
 AERIAL_RECIPES = RECIPES | {
-    "default": replace(SMALL_RECIPES["default"], crop=256, class_loss="matchability")
+    "default": replace(
+        SMALL_RECIPES["default"], backbone_lr_ratio=0.1, crop=256, class_loss="matchability"
+    )
 }
 LIGHT_RECIPES = RECIPES | {
     "default": replace(AERIAL_RECIPES["default"], backbone_lr_ratio=0.15, most_zoom=1)
