@@ -66,7 +66,8 @@ def _fuse(model: Any) -> None:
         model.selection.embed[0] = by_level(model.selection.embed[0])
         model.selection.inputs = nn.ModuleList(nn.Identity() for _ in inputs)
         read_by_level(model)
-    if not own_parts(vars(model.config)):  # a user's resampler may be a line off
+    # A user's resampler may be a line off.
+    if model.takes_any_shape and not own_parts(vars(model.config)):
         for name, join in list(model.encoder.named_children()):
             if type(join) in (Add, Concatenate):
                 model.encoder.add_module(name, ExactJoin(type(join) is Add))
