@@ -66,8 +66,9 @@ def _fuse(model: Any) -> None:
         model.selection.embed[0] = by_level(model.selection.embed[0])
         model.selection.inputs = nn.ModuleList(nn.Identity() for _ in inputs)
         read_by_level(model)
-    # A user's resampler may be a line off.
-    if model.takes_any_shape and not own_parts(vars(model.config)):
+    # A user's resampler may be a line off, and full experts export only with the padding.
+    full_experts = model.config.dyconv and not model.config.factorized
+    if model.takes_any_shape and not full_experts and not own_parts(vars(model.config)):
         for name, join in list(model.encoder.named_children()):
             if type(join) in (Add, Concatenate):
                 model.encoder.add_module(name, ExactJoin(type(join) is Add))
