@@ -12,12 +12,12 @@ from report import peak_gib
 
 from rsdet_reference.config.changes import run_options
 from rsdet_reference.data import Dataset, Sample
-from rsdet_reference.data.loader import Batches
+from rsdet_reference.data.loading.batches import Batches
 from rsdet_reference.devices import keep_freed_memory
+from rsdet_reference.training.auto_config import auto_config
 from rsdet_reference.training.fabric import make_fabric
 from rsdet_reference.training.settings import Settings
 from rsdet_reference.training.starting import new_model
-from rsdet_reference.training.suiting import suited
 from rsdet_reference.training.trainer import Trainer
 
 SIDE, OBJECT, IMAGES, STEPS = 640, 10, 4, 6
@@ -29,7 +29,7 @@ def measure(model_name: str, objects: int, image: Path) -> str:
     sample = Sample(image, boxes, labels, labels.bool(), "train", (SIDE, SIDE))
     data = Dataset(image.parent, "coco", ["object"], [1], [sample] * IMAGES, [], False)
     options = run_options(model=model_name, init="none", epochs=1)
-    settings = suited(Settings.from_options(options), options, data)
+    settings = auto_config(Settings.from_options(options), options, data)
     model, card = new_model(settings, data, {}, ())
     recipe = settings.recipe
     batches = Batches(data.samples, recipe, 0, scale=card.scale, most_objects=model.most_objects)

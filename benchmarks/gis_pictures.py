@@ -12,9 +12,9 @@ from PIL import Image, ImageDraw, ImageOps
 from rsdet_reference import Detector, evaluate, predict_files, read_dataset, train
 from rsdet_reference.config.changes import run_options
 from rsdet_reference.data.synthetic import make_scene
+from rsdet_reference.geo.layers import write_layer
 from rsdet_reference.imagery import Window
 from rsdet_reference.imagery.drawing import draw_boxes, draw_region, preview
-from rsdet_reference.imagery.layers import write_layer
 from rsdet_reference.imagery.lettering import lettering_of
 
 DOCS, CLASSES = Path(__file__).parents[1] / "docs", ["airplane", "ship", "storage tank"]

@@ -15,7 +15,7 @@ import torch
 from report import peak_gib
 
 from rsdet_reference import Detections, Detector, predict_files, read_dataset
-from rsdet_reference.imagery.place import reprojected
+from rsdet_reference.geo.place import reprojected
 from rsdet_reference.models.weights import ModelCard
 
 Row = dict[str, Any]

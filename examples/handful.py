@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from rsdet_reference import Detections, read_dataset
 from rsdet_reference.data import Sample
-from rsdet_reference.data.augment import stretch
+from rsdet_reference.data.loading.augment import stretch
 from rsdet_reference.evaluation.coco_metrics import coco_metrics
 from rsdet_reference.imagery import load_image
 

@@ -1,5 +1,7 @@
 """Failures that the user can mend. The command line prints them without a traceback."""
 
+from importlib.util import find_spec
+
 
 class InputError(ValueError):
     """A file or option is wrong. The message names it, and the remedy."""
@@ -21,6 +23,13 @@ def require_at_least(minimum: float, **values: float | None) -> None:
     for name, value in values.items():
         if value is not None and not value >= minimum:
             raise InputError(f"{name} must be at least {minimum}, got {value}")
+
+
+def require_geo(module: str, path: object) -> None:
+    if find_spec(module) is None:
+        raise InputError(
+            f"{path} needs the 'geo' extra: run pip install \".[geo]\" in a clone of rsdet-blocks"
+        )
 
 
 def cause_of(error: Exception) -> str:

@@ -20,8 +20,8 @@ from rsdet_reference.config.changes import given, own_blocks, run_options
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, Split
 from rsdet_reference.data.dataset import SPLITS
-from rsdet_reference.data.identity import file_key
-from rsdet_reference.data.memory import for_training
+from rsdet_reference.data.splits.hashes import file_key
+from rsdet_reference.data.splits.seen_images import for_training
 from rsdet_reference.devices import pick_device
 from rsdet_reference.errors import InputError, UnreachableError
 from rsdet_reference.evaluation import average_precisions
@@ -32,10 +32,10 @@ from rsdet_reference.models.own_blocks import modules_of, own_parts
 from rsdet_reference.models.presets import build_model
 from rsdet_reference.text import text_hash
 from rsdet_reference.training import train
+from rsdet_reference.training.auto_config import auto_config
 from rsdet_reference.training.run_folder import RunFolder
 from rsdet_reference.training.settings import Settings, fingerprint
 from rsdet_reference.training.starting import memory_of
-from rsdet_reference.training.suiting import suited
 
 FORMAT_VERSION = 1
 
@@ -73,7 +73,7 @@ def ablate(
     settings = Settings.from_options(replace(options, **variants["baseline"]))
     dataset = for_training(settings.read(data), memory_of(settings.init))
     split = own.split or default_split(dataset)
-    report = _begin(out, suited(settings, options, dataset), dataset, split)
+    report = _begin(out, auto_config(settings, options, dataset), dataset, split)
 
     # Seed by seed, so that an ablation that is cut short still compares like with like.
     seeds = range(first_seed, first_seed + (own.seeds or study.seeds))

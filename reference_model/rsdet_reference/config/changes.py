@@ -17,7 +17,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from cyclopts import Group, Parameter
 
 from rsdet_reference.config.groups import DataOptions, MachineOptions, TrainOptions
-from rsdet_reference.config.models import PLACES, DetrConfig, Place, YoloConfig
+from rsdet_reference.config.models import PLACES, BlockChoice, DetrConfig, YoloConfig
 from rsdet_reference.config.recipe import Recipe
 from rsdet_reference.errors import InputError
 
@@ -48,7 +48,7 @@ def _all_optional(name: str, groups: Mapping[type, str]) -> Any:
     sections = {heading: Group(heading, sort_key=n) for n, heading in enumerate(groups.values())}
     for group, heading in groups.items():
         for own in (own for own in fields(group) if own.name not in _FROM_THE_DATA):
-            kind = bool if own.type is Place else own.type  # on the command line
+            kind = bool if own.type is BlockChoice else own.type  # on the command line
             hints[own.name] = Annotated[kind | None, Parameter(group=sections[heading])]  # type: ignore[operator]
         helps += [inspect.cleandoc(b.__doc__ or "").partition("-\n")[2] for b in group.__mro__]
     about = "What is left out comes from the model and its recipe.\n\nParameters\n----------\n"
@@ -158,7 +158,7 @@ def _name_of(value: Any) -> Any:
 def _as(kind: Any, value: Any) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's numbers
     origin, parts = get_origin(kind), get_args(kind)
-    if kind is Place:  # which the model's config checks
+    if kind is BlockChoice:  # which the model's config checks
         return _name_of(value)
     if origin in (Union, UnionType):  # with None
         return _as(parts[0], value)

@@ -8,7 +8,7 @@ from typing import Any
 from rsdet_reference.errors import InputError, require_at_least
 
 # A place in the encoder holds our block, none, or the user's: by module:name, or what builds it.
-Place = bool | str | Callable[..., Any]
+BlockChoice = bool | str | Callable[..., Any]
 
 _PYRAMIDS = [(4, 8, 16, 32)[first:last] for last in range(5) for first in range(last - 1)]
 
@@ -76,12 +76,12 @@ class DetrConfig:
     num_classes: int = 80
     in_channels: int = 3
 
-    eucb: Place = False
-    dyconv: Place = False
-    c3k2: Place = False
-    fcm: Place = False
-    dyt: Place = False
-    refine: Place = False
+    eucb: BlockChoice = False
+    dyconv: BlockChoice = False
+    c3k2: BlockChoice = False
+    fcm: BlockChoice = False
+    dyt: BlockChoice = False
+    refine: BlockChoice = False
     c3k2_blocks: int = 1
     factorized: bool = True
     overlap_hint: bool = False
@@ -130,7 +130,7 @@ class DetrConfig:
                 )
 
 
-PLACES = tuple(field.name for field in fields(DetrConfig) if field.type is Place)
+PLACES = tuple(field.name for field in fields(DetrConfig) if field.type is BlockChoice)
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from rsdet_reference.boxes import Objects
 from rsdet_reference.errors import InputError
-from rsdet_reference.imagery.place import Place
-from rsdet_reference.imagery.regions import Region, frames_of, holds
+from rsdet_reference.geo.place import Place
+from rsdet_reference.geo.regions import Region, frames_of, holds
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")

@@ -10,14 +10,14 @@ from typing import get_args
 
 from rsdet_reference.config import Format, LabelSize, ReadingOptions
 from rsdet_reference.config.changes import as_pairs
-from rsdet_reference.data.areas import within_areas
-from rsdet_reference.data.assembling import assemble
 from rsdet_reference.data.dataset import Dataset
 from rsdet_reference.data.formats import nwpu
-from rsdet_reference.data.given_split import follow_given_split
-from rsdet_reference.data.recognising import read_labels, surroundings
-from rsdet_reference.data.splits import complete_split
-from rsdet_reference.data.tree import Tree
+from rsdet_reference.data.formats.areas import within_areas
+from rsdet_reference.data.formats.assemble import assemble
+from rsdet_reference.data.formats.detect_format import read_labels, surroundings
+from rsdet_reference.data.formats.file_tree import Tree
+from rsdet_reference.data.splits.given import follow_given_split
+from rsdet_reference.data.splits.make import complete_split
 from rsdet_reference.errors import InputError
 
 PathLike = str | os.PathLike[str]

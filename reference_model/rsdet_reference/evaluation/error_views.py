@@ -11,13 +11,12 @@ from PIL import Image, ImageDraw, ImageOps
 
 from rsdet_reference.boxes import Detections
 from rsdet_reference.data import Dataset, Sample
-from rsdet_reference.errors import InputError
+from rsdet_reference.errors import InputError, require_geo
 from rsdet_reference.evaluation.matching import FALSE_ALARM, HIT, MISS, OUTCOMES, Judged
+from rsdet_reference.geo.map_boxes import on_one_map, write_boxes
 from rsdet_reference.imagery import Window
 from rsdet_reference.imagery.drawing import COLOURS, draw_boxes, draw_region, preview, save_picture
 from rsdet_reference.imagery.lettering import lettering_of
-from rsdet_reference.imagery.map_boxes import on_one_map, write_boxes
-from rsdet_reference.imagery.opening import require_geo
 from rsdet_reference.imagery.tiles import tile_grid
 
 LAYER = "hits_and_errors.gpkg"

@@ -7,11 +7,11 @@ import torch
 
 from rsdet_reference.boxes import Detections
 from rsdet_reference.data import Sample
-from rsdet_reference.data.tiling import inputs_in_a_scan, tile_of
+from rsdet_reference.data.loading.tiles import inputs_in_a_scan, tile_of
 from rsdet_reference.errors import InputError
 from rsdet_reference.evaluation.matching import hits_and_alarms
+from rsdet_reference.geo.regions import as_region
 from rsdet_reference.imagery import Shape, Window
-from rsdet_reference.imagery.regions import as_region
 from rsdet_reference.inference import Detector
 
 _LEAST_F1 = 0.1  # below it a model has learned too little for its scores to mean anything

@@ -15,8 +15,8 @@ from rsdet_reference.config import Format
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset
 from rsdet_reference.data.dataset import evenly_spread
-from rsdet_reference.data.sources import Sources
-from rsdet_reference.data.tiling import draws_in_an_epoch
+from rsdet_reference.data.loading.images import Sources
+from rsdet_reference.data.loading.tiles import draws_in_an_epoch
 from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.evaluation import average_precisions
 from rsdet_reference.evaluation.held_out import dataset_as_trained

@@ -10,10 +10,10 @@ from PIL import Image, ImageDraw, PngImagePlugin
 
 from rsdet_reference.boxes import Detections, Shapes
 from rsdet_reference.files import PICTURE_MARK, replacing
+from rsdet_reference.geo.regions import Region
 from rsdet_reference.imagery.lettering import Lettering, lettering_of
 from rsdet_reference.imagery.nodata import missing, saturated
 from rsdet_reference.imagery.opening import ImageLike, open_scene
-from rsdet_reference.imagery.regions import Region
 from rsdet_reference.imagery.scene import ArrayScene, Window
 
 _PALETTE = "#ffd21f #2ee6d6 #ff6ec7 #7dff5a #ff8c1a #6cb4ff #ff5c5c #c9a0ff #ffffff #c8d96f"

@@ -6,9 +6,9 @@ from io import BufferedReader
 from pathlib import Path
 from typing import NamedTuple
 
+from rsdet_reference.geo.place import Place
 from rsdet_reference.imagery.opening import open_scene
 from rsdet_reference.imagery.picture import place_of_picture
-from rsdet_reference.imagery.place import Place
 from rsdet_reference.imagery.scene import Shape, Window
 
 JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from importlib.util import find_spec
 from operator import attrgetter
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from rsdet_reference.errors import InputError
+from rsdet_reference.errors import InputError, require_geo
 from rsdet_reference.imagery.picture import Picture, is_deep_colour, open_picture
 from rsdet_reference.imagery.scene import ArrayScene, Scene
 
@@ -52,13 +51,6 @@ def open_scene(image: ImageLike) -> Iterator[Scene]:
         yield Picture(image, "the image")
     else:
         yield ArrayScene(_bands_first(image))
-
-
-def require_geo(module: str, path: object) -> None:
-    if find_spec(module) is None:
-        raise InputError(
-            f"{path} needs the 'geo' extra: run pip install \".[geo]\" in a clone of rsdet-blocks"
-        )
 
 
 def _open_raster(path: Path) -> AbstractContextManager[Scene]:

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from rsdet_reference.errors import InputError
-from rsdet_reference.imagery.place import Place
+from rsdet_reference.geo.place import Place
 from rsdet_reference.imagery.scene import MOST_PIXELS, Scene, Window, cut, too_large
 
 _Turn = Image.Transpose

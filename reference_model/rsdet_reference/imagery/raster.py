@@ -14,8 +14,8 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from rsdet_reference.errors import InputError
+from rsdet_reference.geo.place import Place
 from rsdet_reference.imagery.local_files import open_local
-from rsdet_reference.imagery.place import Place
 from rsdet_reference.imagery.scene import MOST_PIXELS, Scene, Window, too_large
 
 MOST_SCENE_PIXELS = 10**11  # half a day of scanning for a small model on a CPU

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rsdet_reference.errors import InputError
-from rsdet_reference.imagery.place import Place
+from rsdet_reference.geo.place import Place
 from rsdet_reference.imagery.scene import Shape
 
 _MOST_ZOOM = 16  # beyond it a tile is a few pixels, or more than can be decoded

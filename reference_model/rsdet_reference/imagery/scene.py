@@ -2,25 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
 
 from rsdet_reference.errors import InputError
-from rsdet_reference.imagery.place import Place
+from rsdet_reference.geo.place import Place
+from rsdet_reference.geo.regions import Window
 
 MOST_PIXELS = 170_000_000  # decoded in one piece; 13,000 × 13,000 fits
 
 Shape = tuple[int, int]  # height and width
 Pixels = TypeVar("Pixels", np.ndarray, Tensor)
-
-
-class Window(NamedTuple):
-    left: int
-    top: int
-    width: int
-    height: int
 
 
 class Scene(ABC):

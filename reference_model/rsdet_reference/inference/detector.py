@@ -14,9 +14,9 @@ from rsdet_reference.boxes import Detections
 from rsdet_reference.config import DetectorOptions
 from rsdet_reference.devices import pick_device
 from rsdet_reference.errors import InputError
+from rsdet_reference.geo.regions import Region, holds, windows_on
 from rsdet_reference.imagery import ImageLike, Scene, Shape, Window, open_scene
 from rsdet_reference.imagery.nodata import on_data
-from rsdet_reference.imagery.regions import Region, holds, windows_on
 from rsdet_reference.imagery.scene import cut
 from rsdet_reference.imagery.sizing import as_floats, ground_of, pad, resize
 from rsdet_reference.imagery.tiles import check_overlap, tile_grid

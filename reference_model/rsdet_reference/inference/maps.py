@@ -11,9 +11,9 @@ import numpy as np
 
 from rsdet_reference.console import say
 from rsdet_reference.data.dataset import Problem
-from rsdet_reference.imagery.layers import Layer
-from rsdet_reference.imagery.map_boxes import on_one_map, write_boxes
-from rsdet_reference.imagery.place import Place
+from rsdet_reference.geo.layers import VectorLayer
+from rsdet_reference.geo.map_boxes import on_one_map, write_boxes
+from rsdet_reference.geo.place import Place
 from rsdet_reference.inference.mosaic import Mapped, each_once
 from rsdet_reference.inference.records import Record
 from rsdet_reference.inference.sources import Source
@@ -22,7 +22,7 @@ from rsdet_reference.inference.zones import write_counts
 _OBJECTS, _COUNTS, _COUNTS_LAYER = _FILES = "predictions.gpkg", "counts.csv", "counts.gpkg"
 
 
-def map_files(zones: Layer | None) -> Sequence[str]:
+def map_files(zones: VectorLayer | None) -> Sequence[str]:
     return _FILES if zones else [_OBJECTS]
 
 
@@ -31,7 +31,7 @@ def write_maps(
     images: Mapping[Source, Record],
     class_names: Sequence[str],
     oriented: bool,
-    zones: Layer | None,
+    zones: VectorLayer | None,
 ) -> Record | None:
     """Counts the objects and repeats and hashes each file. None if no image has a place."""
     places = {source: source.place() for source in images}
@@ -58,7 +58,7 @@ def write_maps(
     return {"objects": sum(counts), "repeats": repeats, "files": hashes}
 
 
-def edited_maps(out: Path, written: Record | None, zones: Layer | None) -> list[str]:
+def edited_maps(out: Path, written: Record | None, zones: VectorLayer | None) -> list[str]:
     """The files that are not as `write_maps` left them. People correct the objects in place."""
     hashes = written["files"] if written else {}
     present = (name for name in map_files(zones) if (out / name).exists())

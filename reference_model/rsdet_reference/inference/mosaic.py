@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from rsdet_reference.imagery.map_boxes import common_crs
-from rsdet_reference.imagery.place import Place
+from rsdet_reference.geo.map_boxes import common_crs
+from rsdet_reference.geo.place import Place
 from rsdet_reference.inference.merging import FRAGMENT_INSIDE, SAME_IOU, linked_objects
 
 _SLACK = 2  # pixels; a box that ends this near its scene's edge may have been cut

@@ -15,8 +15,8 @@ from shapely.geometry.polygon import orient
 
 from rsdet_reference.boxes import Detections
 from rsdet_reference.files import replacing, stream_json
-from rsdet_reference.imagery.measures import MEASURES, measures
-from rsdet_reference.imagery.place import Place, unwrapped
+from rsdet_reference.geo.measures import MEASURES, measures
+from rsdet_reference.geo.place import Place, unwrapped
 from rsdet_reference.inference.dota_results import task_1_files
 from rsdet_reference.inference.records import Record, Records, streamed
 from rsdet_reference.text import as_cell

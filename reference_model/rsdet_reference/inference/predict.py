@@ -16,9 +16,9 @@ from rsdet_reference.console import progress_bar, say
 from rsdet_reference.data.dataset import Problem
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import append, claimed, is_our_picture, out_folder
+from rsdet_reference.geo.layers import VectorLayer, read_polygons
 from rsdet_reference.imagery import open_scene
 from rsdet_reference.imagery.drawing import draw_detections, draw_region, save_picture
-from rsdet_reference.imagery.layers import Layer, read_polygons
 from rsdet_reference.imagery.opening import RASTER_SUFFIXES
 from rsdet_reference.inference import outputs
 from rsdet_reference.inference.detector import Detector
@@ -139,7 +139,9 @@ def predict_files(
     return PredictedFiles(out, failures, len(records), once, report)
 
 
-def _run_key(detector: Detector, card: ModelCard, threshold: float, zones: Layer | None) -> str:
+def _run_key(
+    detector: Detector, card: ModelCard, threshold: float, zones: VectorLayer | None
+) -> str:
     """Equal for calls that would give the same results."""
     digest = hashlib.sha256()
     if file := detector.file:
@@ -164,7 +166,7 @@ def _earlier_report(out: Path) -> Record:
 
 
 def _earlier(
-    out: Path, report: Record, run: str, sources: Sequence[Source], zones: Layer | None
+    out: Path, report: Record, run: str, sources: Sequence[Source], zones: VectorLayer | None
 ) -> Journal | None:
     """What an earlier call has done, whether or not it came to its end."""
     if edited := edited_maps(out, report.get("map"), zones):
@@ -193,7 +195,7 @@ def _earlier(
 
 
 def _refuse_to_replace(
-    out: Path, sources: Sequence[Source], zones: Layer | None, resumed: bool
+    out: Path, sources: Sequence[Source], zones: VectorLayer | None, resumed: bool
 ) -> None:
     names = (
         []
@@ -215,7 +217,7 @@ def _predict(
     detector: Detector,
     card: ModelCard,
     threshold: float,
-    zones: Layer | None,
+    zones: VectorLayer | None,
     out: Path,
     source: Source,
     stamp: str,

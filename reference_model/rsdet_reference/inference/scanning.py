@@ -10,9 +10,9 @@ from torch import Tensor
 from rsdet_reference.boxes import Detections
 from rsdet_reference.console import progress_bar
 from rsdet_reference.errors import InputError, require_at_least
+from rsdet_reference.geo.regions import windows_on
 from rsdet_reference.imagery import ImageLike, Window, open_scene
 from rsdet_reference.imagery.nodata import no_data, on_data
-from rsdet_reference.imagery.regions import windows_on
 from rsdet_reference.imagery.tiles import tile_grid
 from rsdet_reference.inference.merging import merge_tiles
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, read_dataset
-from rsdet_reference.data.tree import Tree
+from rsdet_reference.data.formats.file_tree import Tree
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import is_our_picture
+from rsdet_reference.geo.place import Place
 from rsdet_reference.imagery.header import read_header
-from rsdet_reference.imagery.place import Place
 from rsdet_reference.models.weights import ModelCard
 from rsdet_reference.text import folded
 

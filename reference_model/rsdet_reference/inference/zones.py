@@ -11,9 +11,9 @@ from rsdet_reference.console import say
 from rsdet_reference.data.dataset import Problem
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import replacing
-from rsdet_reference.imagery.layers import Layer, write_layer
-from rsdet_reference.imagery.place import Place
-from rsdet_reference.imagery.regions import NUDGE, Region
+from rsdet_reference.geo.layers import VectorLayer, write_layer
+from rsdet_reference.geo.place import Place
+from rsdet_reference.geo.regions import NUDGE, Region
 from rsdet_reference.inference.mosaic import Mapped
 from rsdet_reference.inference.sources import Source
 from rsdet_reference.text import as_cell
@@ -21,13 +21,13 @@ from rsdet_reference.text import as_cell
 _AT_ONCE = 100_000  # points
 
 
-def region_of(zones: Layer, place: Place | None, name: object) -> Region:
+def region_of(zones: VectorLayer, place: Place | None, name: object) -> Region:
     if not place:
         raise InputError(f"--zones needs rasters with a CRS, and {name} has none")
     return shapely.union_all(zones.areas_on(place)[1])
 
 
-def in_zones(sources: Sequence[Source], zones: Layer) -> list[Source]:
+def in_zones(sources: Sequence[Source], zones: VectorLayer) -> list[Source]:
     """Without the scenes that lie in no zone. Images without a place stay, to fail in turn."""
     places = {source: source.place() for source in sources}
     placed = {source: place for source, place in places.items() if place}
@@ -42,7 +42,11 @@ def in_zones(sources: Sequence[Source], zones: Layer) -> list[Source]:
 
 
 def write_counts(
-    table: Path, layer: Path, zones: Layer, scenes: Sequence[Mapped], class_names: Sequence[str]
+    table: Path,
+    layer: Path,
+    zones: VectorLayer,
+    scenes: Sequence[Mapped],
+    class_names: Sequence[str],
 ) -> None:
     """A row for each zone, with its own columns, its counts and how much of it the scenes cover."""
     names, crs = list(dict.fromkeys(class_names)), zones.crs or scenes[0].place.crs
@@ -68,7 +72,7 @@ def write_counts(
     )
 
 
-def _centred_in(zones: Layer, scene: Mapped) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _centred_in(zones: VectorLayer, scene: Mapped) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Pairs of a detection and a zone. Where zones overlap, an object counts in each."""
     rows, areas = zones.areas_on(scene.place)
     # The box around an object's parts may have its centre just beyond this scene.

@@ -11,8 +11,8 @@ from lightning_fabric.loggers import TensorBoardLogger
 from rsdet_reference.config import MachineOptions
 from rsdet_reference.console import progress_bar, say
 from rsdet_reference.data import Dataset
-from rsdet_reference.data.loader import Batches
-from rsdet_reference.data.tiling import inputs_in_a_scan
+from rsdet_reference.data.loading.batches import Batches
+from rsdet_reference.data.loading.tiles import inputs_in_a_scan
 from rsdet_reference.evaluation.coco_metrics import coco_metrics
 from rsdet_reference.evaluation.evaluate import find_candidates
 from rsdet_reference.evaluation.threshold import best_threshold, threshold_on
@@ -47,7 +47,7 @@ class Loop:
         self._is_new = not self.history
         self._val_threshold: float | None = None
 
-    def go_on(self, most_epochs: int | None) -> None:
+    def fit(self, most_epochs: int | None) -> None:
         """Until the run is complete, or has reached a limit that was set for this call."""
         if self.trainer.finished:
             done = f"{self.folder.path} has done {self._epochs_done:.3g} epochs already"

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from rsdet_reference.data import Dataset
-from rsdet_reference.data.fitting import REPEATED
-from rsdet_reference.data.identity import file_key
-from rsdet_reference.data.memory import for_training
-from rsdet_reference.data.old_splits import as_version_1, by_file_keys, by_names
+from rsdet_reference.data.formats.cleaning import REPEATED
+from rsdet_reference.data.splits.hashes import file_key
+from rsdet_reference.data.splits.migration import as_version_1, by_file_keys, by_names
+from rsdet_reference.data.splits.seen_images import for_training
 from rsdet_reference.errors import InputError
 from rsdet_reference.training.optimizer import parameter_groups
 from rsdet_reference.training.run_folder import RunFolder

@@ -14,8 +14,8 @@ from rsdet_reference.config import MachineOptions
 from rsdet_reference.config.changes import given, model_changes, run_options
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset
-from rsdet_reference.data.loader import Batches
-from rsdet_reference.data.memory import for_training
+from rsdet_reference.data.loading.batches import Batches
+from rsdet_reference.data.splits.seen_images import for_training
 from rsdet_reference.devices import keep_freed_memory, pick_device
 from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.files import claimed
@@ -23,6 +23,7 @@ from rsdet_reference.imagery import RGB
 from rsdet_reference.models import DetectionModel
 from rsdet_reference.models.own_blocks import modules_of, require_trust
 from rsdet_reference.models.weights import ModelCard
+from rsdet_reference.training.auto_config import auto_config
 from rsdet_reference.training.clock import Clock
 from rsdet_reference.training.fabric import launch, make_fabric
 from rsdet_reference.training.loop import Loop
@@ -30,7 +31,6 @@ from rsdet_reference.training.resuming import restore, resumed_dataset
 from rsdet_reference.training.run_folder import RunFolder
 from rsdet_reference.training.settings import PathLike, Settings
 from rsdet_reference.training.starting import memory_of, new_model
-from rsdet_reference.training.suiting import suited
 from rsdet_reference.training.trainer import Trainer
 
 
@@ -106,7 +106,7 @@ def _train(
         if settings.holdout and not dataset.split("val"):
             say("--holdout found too few unrelated images that the weights have not seen.")
         if not saved:
-            settings = suited(settings, options, dataset)
+            settings = auto_config(settings, options, dataset)
             model, card = new_model(settings, dataset, earlier, trusted)
         batches, trainer = _set_up(fabric, machine, settings, dataset, model, card)
         if saved:
@@ -119,7 +119,7 @@ def _train(
                 folder.refuse_if_used()
         folder, history = fabric.broadcast(folder), saved["history"] if saved else []
         loop = Loop(folder, settings, dataset, card, batches, trainer, history, clock, machine)
-        loop.go_on(stop_after)
+        loop.fit(stop_after)
     return folder.weights
 
 

@@ -9,8 +9,8 @@ from rsdet_reference.boxes import Objects
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, Sample
 from rsdet_reference.data.dataset import evenly_spread
-from rsdet_reference.data.memory import Memory, remember
-from rsdet_reference.data.tiling import fit_scale, objects_by_tile, tile_of
+from rsdet_reference.data.loading.tiles import fit_scale, objects_by_tile, tile_of
+from rsdet_reference.data.splits.seen_images import Memory, remember
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import RGB, Bands, open_scene
 from rsdet_reference.imagery.bands import fit_bands

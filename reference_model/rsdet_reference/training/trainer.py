@@ -12,7 +12,7 @@ from torch import Tensor
 from rsdet_blocks import speed_up_training
 from rsdet_reference.boxes import Objects
 from rsdet_reference.config import Recipe
-from rsdet_reference.data.loader import seed_from
+from rsdet_reference.data.loading.batches import seed_from
 from rsdet_reference.errors import TrainingError
 from rsdet_reference.imagery.sizing import as_floats
 from rsdet_reference.models import DetectionModel

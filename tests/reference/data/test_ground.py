@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from rsdet_reference import InputError, evaluate, read_dataset, train
-from rsdet_reference.data.memory import for_scoring, for_training, remember
-from rsdet_reference.data.sources import Sources
+from rsdet_reference.data.loading.images import Sources
+from rsdet_reference.data.splits.seen_images import for_scoring, for_training, remember
+from rsdet_reference.geo.regions import pixels_in
 from rsdet_reference.imagery import RGB, Window, load_image
-from rsdet_reference.imagery.regions import pixels_in
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.models.weights import read_weights
 from tests.reference.datasets import TINY

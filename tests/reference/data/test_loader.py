@@ -5,8 +5,8 @@ import torch
 
 from rsdet_reference import InputError, read_dataset
 from rsdet_reference.boxes import Objects
-from rsdet_reference.data.augment import AUGMENTATIONS
-from rsdet_reference.data.loader import Batches
+from rsdet_reference.data.loading.augment import AUGMENTATIONS
+from rsdet_reference.data.loading.batches import Batches
 from rsdet_reference.models.detr.config import RECIPES
 
 RECIPE = replace(RECIPES["default"], size=192)

@@ -8,7 +8,7 @@ from PIL import Image, PngImagePlugin
 from rasterio.transform import Affine
 
 from rsdet_reference import InputError, read_dataset
-from rsdet_reference.data.kinship import families
+from rsdet_reference.data.splits.image_groups import families
 from tests.reference.datasets import (
     ROWS,
     coco_document,

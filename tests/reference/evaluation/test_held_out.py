@@ -9,7 +9,7 @@ import rasterio
 from PIL import Image
 
 from rsdet_reference import InputError, evaluate, read_dataset, train
-from rsdet_reference.data.memory import for_training, remember
+from rsdet_reference.data.splits.seen_images import for_training, remember
 from tests.reference.data.test_splits import annotate, sides
 from tests.reference.datasets import ROWS, TINY, write_noise, write_text
 from tests.reference.rasters import write_raster

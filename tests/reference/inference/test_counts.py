@@ -8,8 +8,8 @@ from PIL import Image
 from rasterio.transform import Affine
 
 from rsdet_reference import Detections, InputError, read_dataset, scan
-from rsdet_reference.data.sources import Sources
-from rsdet_reference.data.tiling import fit_scale, tile_of
+from rsdet_reference.data.loading.images import Sources
+from rsdet_reference.data.loading.tiles import fit_scale, tile_of
 from rsdet_reference.imagery import RGB, open_scene
 from rsdet_reference.imagery.bands import fit_bands
 from rsdet_reference.imagery.scale import Scale

@@ -11,7 +11,7 @@ from torch import nn
 
 from rsdet_reference import InputError, build_model, evaluate, read_dataset, train
 from rsdet_reference.boxes import Objects
-from rsdet_reference.data.loader import Batches
+from rsdet_reference.data.loading.batches import Batches
 from rsdet_reference.models.presets import PRESETS
 from rsdet_reference.training.fabric import launch, make_fabric
 from rsdet_reference.training.trainer import Trainer

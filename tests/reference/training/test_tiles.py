@@ -9,9 +9,9 @@ from PIL import Image
 from rasterio.transform import Affine
 
 from rsdet_reference import Detector, evaluate, read_dataset, train
-from rsdet_reference.data.loader import Batches
-from rsdet_reference.data.sources import Sources
-from rsdet_reference.data.tiling import fit_scale, tile_of
+from rsdet_reference.data.loading.batches import Batches
+from rsdet_reference.data.loading.images import Sources
+from rsdet_reference.data.loading.tiles import fit_scale, tile_of
 from rsdet_reference.imagery import RGB
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.models.detr.config import RECIPES

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from rsdet_reference.errors import InputError
-from rsdet_reference.imagery.layers import Layer
+from rsdet_reference.geo.layers import VectorLayer
 from rsdet_reference.text import folded
 
 CLASS_COLUMN = re.compile(r"(class|label|category)([ _]?name)?")
 _LIKELY = re.compile(r"class|label|categ|species|type|kind")
 
 
-def class_column(layer: Layer, asked: str | None) -> tuple[str, list[str]] | None:
+def class_column(layer: VectorLayer, asked: str | None) -> tuple[str, list[str]] | None:
     """Its name and each feature's class, or None where no column tells classes apart."""
     if asked == "none" or not len(layer.shapes):
         return None

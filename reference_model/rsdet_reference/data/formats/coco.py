@@ -7,11 +7,18 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from rsdet_reference.data.formats.annotations import (
+    DAMAGED_SHAPE,
+    Annotation,
+    Entry,
+    Ignore,
+    Labels,
+    enclosing,
+)
+from rsdet_reference.data.formats.file_tree import Tree
 from rsdet_reference.data.formats.listed_images import ImageFinder
 from rsdet_reference.data.formats.sniffing import mentions
-from rsdet_reference.data.labels import DAMAGED_SHAPE, Annotation, Entry, Ignore, Labels, enclosing
-from rsdet_reference.data.split_names import split_named
-from rsdet_reference.data.tree import Tree
+from rsdet_reference.data.splits.names import split_named
 from rsdet_reference.errors import InputError, cause_of
 from rsdet_reference.imagery import list_images
 from rsdet_reference.parsing import read_json

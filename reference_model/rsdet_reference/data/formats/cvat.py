@@ -3,11 +3,11 @@
 import math
 from pathlib import Path
 
+from rsdet_reference.data.formats.annotations import Annotation, Entry, Ignore, Labels, around
+from rsdet_reference.data.formats.file_tree import Tree
 from rsdet_reference.data.formats.listed_images import ImageFinder
 from rsdet_reference.data.formats.sniffing import starts_like
-from rsdet_reference.data.labels import Annotation, Entry, Ignore, Labels, around
-from rsdet_reference.data.split_names import split_named
-from rsdet_reference.data.tree import Tree
+from rsdet_reference.data.splits.names import split_named
 from rsdet_reference.errors import InputError, cause_of
 from rsdet_reference.parsing import Element, numbers, read_xml
 

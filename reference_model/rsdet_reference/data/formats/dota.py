@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels
+from rsdet_reference.data.formats.file_tree import Folders, Tree
 from rsdet_reference.data.formats.sniffing import folders_like, folders_named
-from rsdet_reference.data.labels import Annotation, Entry, Labels
-from rsdet_reference.data.tree import Folders, Tree
 from rsdet_reference.parsing import numbers, read_rows
 
 _HEADERS = ("imagesource", "gsd", "acquisition")

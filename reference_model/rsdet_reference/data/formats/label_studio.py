@@ -8,10 +8,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from rsdet_reference.config import ReadingOptions
+from rsdet_reference.data.formats.annotations import Annotation, Labels, around
+from rsdet_reference.data.formats.file_tree import Tree
 from rsdet_reference.data.formats.listing import Listing
 from rsdet_reference.data.formats.sniffing import mentions
-from rsdet_reference.data.labels import Annotation, Labels, around
-from rsdet_reference.data.tree import Tree
 from rsdet_reference.errors import InputError, cause_of
 from rsdet_reference.imagery import IMAGE_SUFFIXES
 from rsdet_reference.parsing import numbers, read_json

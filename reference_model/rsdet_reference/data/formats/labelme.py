@@ -4,9 +4,9 @@ import math
 from pathlib import Path
 from typing import Any
 
+from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels, around
+from rsdet_reference.data.formats.file_tree import Folders, Tree
 from rsdet_reference.data.formats.sniffing import folders_like
-from rsdet_reference.data.labels import Annotation, Entry, Labels, around
-from rsdet_reference.data.tree import Folders, Tree
 from rsdet_reference.errors import InputError, cause_of
 from rsdet_reference.parsing import numbers, read_json
 

@@ -11,16 +11,16 @@ import shapely
 
 from rsdet_reference.config import ReadingOptions
 from rsdet_reference.console import progress_bar
+from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels
 from rsdet_reference.data.formats.class_column import class_column
+from rsdet_reference.data.formats.file_tree import Tree
 from rsdet_reference.data.formats.listing import users_files
 from rsdet_reference.data.formats.sniffing import starts_like
-from rsdet_reference.data.labels import Annotation, Entry, Labels
-from rsdet_reference.data.tree import Tree
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import is_our_picture
+from rsdet_reference.geo.layers import LAYER_SUFFIXES, VectorLayer, read_layers, read_polygons
+from rsdet_reference.geo.place import Place, reprojected
 from rsdet_reference.imagery.header import read_header
-from rsdet_reference.imagery.layers import LAYER_SUFFIXES, Layer, read_layers, read_polygons
-from rsdet_reference.imagery.place import Place, reprojected
 from rsdet_reference.text import folded
 
 AS_JSON = rb'"Feature(Collection)?"'
@@ -66,7 +66,7 @@ def read(path: Path, tree: Tree, files: Sequence[Path], options: ReadingOptions)
     return labels
 
 
-def _same(layer: Layer, other: Layer | None) -> bool:
+def _same(layer: VectorLayer, other: VectorLayer | None) -> bool:
     return other is not None and layer.name == other.name and layer.file.samefile(other.file)
 
 
@@ -85,7 +85,7 @@ def _scenes(tree: Tree, labels: Labels) -> dict[Path, Place]:
     return scenes
 
 
-def _home(layer: Layer, scenes: dict[Path, Place]) -> tuple[list[Path], str]:
+def _home(layer: VectorLayer, scenes: dict[Path, Place]) -> tuple[list[Path], str]:
     """A layer that is named after a scene, as in may_cars, labels no other date of that ground.
 
     Gives those scenes, and the rest of the name.
@@ -98,7 +98,7 @@ def _home(layer: Layer, scenes: dict[Path, Place]) -> tuple[list[Path], str]:
     return [], layer.name
 
 
-def _refuse_zones(layers: Sequence[Layer]) -> None:
+def _refuse_zones(layers: Sequence[VectorLayer]) -> None:
     """Parcels, labelled areas or a copy that lie among the labels must not become a class."""
     for outer, inner in permutations(layers, 2):
         centres = shapely.get_coordinates(shapely.centroid(inner.shapes[:1000]))
@@ -113,7 +113,7 @@ def _refuse_zones(layers: Sequence[Layer]) -> None:
                 )
 
 
-def _classes(layer: Layer, name: str, options: ReadingOptions, labels: Labels) -> list[str]:
+def _classes(layer: VectorLayer, name: str, options: ReadingOptions, labels: Labels) -> list[str]:
     if not (column := class_column(layer, options.class_field)):
         labels.note("Took a layer's name as its class", f"{name} for {layer}")
         return [name] * len(layer.shapes)
@@ -130,7 +130,7 @@ def _classes(layer: Layer, name: str, options: ReadingOptions, labels: Labels) -
 
 
 def _objects(
-    layer: Layer, place: Place, names: Sequence[str], options: ReadingOptions
+    layer: VectorLayer, place: Place, names: Sequence[str], options: ReadingOptions
 ) -> Iterator[tuple[int, Annotation]]:
     """Each object on a scene, cut to it, with the row of its feature."""
     rows, shapes = layer.shapes_on(place)

@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path, PureWindowsPath
 
 from rsdet_reference.data.dataset import Split
-from rsdet_reference.data.split_names import split_named
-from rsdet_reference.data.tree import by_key, key
+from rsdet_reference.data.formats.file_tree import by_key, key
+from rsdet_reference.data.splits.names import split_named
 from rsdet_reference.imagery import list_images
 
 

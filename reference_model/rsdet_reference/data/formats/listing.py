@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
-from rsdet_reference.data.labels import Annotation, Entry, Labels
-from rsdet_reference.data.split_names import split_named
-from rsdet_reference.data.tree import Tree, key
+from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels
+from rsdet_reference.data.formats.file_tree import Tree, key
+from rsdet_reference.data.splits.names import split_named
 from rsdet_reference.errors import InputError
 from rsdet_reference.text import folded
 

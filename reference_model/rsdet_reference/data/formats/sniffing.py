@@ -5,7 +5,7 @@ import re
 from itertools import islice
 from pathlib import Path
 
-from rsdet_reference.data.tree import Folders
+from rsdet_reference.data.formats.file_tree import Folders
 from rsdet_reference.parsing import MOST_JSON_BYTES
 
 _FILES_TRIED, _BYTES_TRIED = 20, 4096

@@ -9,11 +9,11 @@ from pathlib import Path
 import shapely
 
 from rsdet_reference.config import ReadingOptions
+from rsdet_reference.data.formats.annotations import Annotation, Labels
 from rsdet_reference.data.formats.class_column import CLASS_COLUMN
+from rsdet_reference.data.formats.file_tree import Tree
 from rsdet_reference.data.formats.listing import Listing, users_files
 from rsdet_reference.data.formats.sniffing import starts_like
-from rsdet_reference.data.labels import Annotation, Labels
-from rsdet_reference.data.tree import Tree
 from rsdet_reference.errors import InputError
 from rsdet_reference.parsing import MOST_JSON_BYTES, numbers, read_text
 from rsdet_reference.text import folded

@@ -5,9 +5,16 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
+from rsdet_reference.data.formats.annotations import (
+    DAMAGED_SHAPE,
+    Annotation,
+    Entry,
+    Ignore,
+    Labels,
+    around,
+)
+from rsdet_reference.data.formats.file_tree import Folders, Tree
 from rsdet_reference.data.formats.sniffing import folders_like
-from rsdet_reference.data.labels import DAMAGED_SHAPE, Annotation, Entry, Ignore, Labels, around
-from rsdet_reference.data.tree import Folders, Tree
 from rsdet_reference.errors import InputError
 from rsdet_reference.parsing import Element, numbers, read_xml
 

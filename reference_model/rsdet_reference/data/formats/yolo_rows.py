@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from rsdet_reference.data.labels import Annotation, around
+from rsdet_reference.data.formats.annotations import Annotation, around
 from rsdet_reference.errors import InputError
 from rsdet_reference.parsing import numbers, read_rows
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from rsdet_reference.data.dataset import SPLITS, Dataset, Sample, Split
-from rsdet_reference.data.identity import file_key
+from rsdet_reference.data.splits.hashes import file_key
 
 
 def as_version_1(data: Dataset, holdout: bool) -> Dataset:

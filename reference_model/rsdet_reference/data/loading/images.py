@@ -11,11 +11,11 @@ from torch import Tensor
 
 from rsdet_reference.boxes import Objects
 from rsdet_reference.data.dataset import Sample
-from rsdet_reference.data.tiling import tile_of, tiles_on
+from rsdet_reference.data.loading.tiles import tile_of, tiles_on
+from rsdet_reference.geo.regions import Region, pixels_in
 from rsdet_reference.imagery import Bands, Shape, Window, open_scene
 from rsdet_reference.imagery.nodata import Collar, collar_of
 from rsdet_reference.imagery.picture import Picture
-from rsdet_reference.imagery.regions import Region, pixels_in
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.imagery.scene import cut
 from rsdet_reference.imagery.sizing import grey_of, pad, resize

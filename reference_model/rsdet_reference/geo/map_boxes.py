@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import shapely
 
-from rsdet_reference.imagery.layers import write_layer
-from rsdet_reference.imagery.measures import MEASURES, measures
-from rsdet_reference.imagery.place import Place, unwrapped
+from rsdet_reference.geo.layers import write_layer
+from rsdet_reference.geo.measures import MEASURES, measures
+from rsdet_reference.geo.place import Place, unwrapped
 
 _AT_ONCE = 50_000  # boxes; a million polygons would take gigabytes
 

@@ -10,8 +10,8 @@ from operator import itemgetter
 from pathlib import Path
 
 from rsdet_reference.data.dataset import Split
-from rsdet_reference.data.labels import Labels
-from rsdet_reference.data.split_names import split_named, split_plainly_named
+from rsdet_reference.data.formats.annotations import Labels
+from rsdet_reference.data.splits.names import split_named, split_plainly_named
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import IMAGE_SUFFIXES
 from rsdet_reference.text import folded

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from rsdet_reference.data.blocks import carried
 from rsdet_reference.data.dataset import SPLITS, Sample, Split
-from rsdet_reference.imagery.regions import Region
+from rsdet_reference.data.splits.blocks import carried
+from rsdet_reference.geo.regions import Region
 
 Marks = Mapping[Sample, Sequence[str]]
 

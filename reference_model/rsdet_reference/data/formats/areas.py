@@ -6,8 +6,8 @@ import shapely
 
 from rsdet_reference.data.dataset import Dataset
 from rsdet_reference.errors import InputError
-from rsdet_reference.imagery.layers import read_polygons
-from rsdet_reference.imagery.regions import frames_of, holds
+from rsdet_reference.geo.layers import read_polygons
+from rsdet_reference.geo.regions import frames_of, holds
 
 
 def within_areas(data: Dataset, source: str) -> Dataset:

@@ -9,8 +9,8 @@ from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
 from rsdet_reference.data.dataset import Sample
-from rsdet_reference.data.identity import duplicates
-from rsdet_reference.data.scene_names import photo_name, scene_names
+from rsdet_reference.data.splits.hashes import duplicates
+from rsdet_reference.data.splits.tile_names import photo_name, scene_names
 from rsdet_reference.text import folded
 
 Groups = list[list[Sample]]

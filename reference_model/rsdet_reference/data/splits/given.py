@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
 from rsdet_reference.data.dataset import SPLITS, Split, name_within
-from rsdet_reference.data.labels import Entry, Labels
-from rsdet_reference.data.split_names import split_named, split_plainly_named
-from rsdet_reference.data.tree import Tree, key
+from rsdet_reference.data.formats.annotations import Entry, Labels
+from rsdet_reference.data.formats.file_tree import Tree, key
+from rsdet_reference.data.splits.names import split_named, split_plainly_named
 from rsdet_reference.errors import InputError, UnknownPartError
 from rsdet_reference.imagery import IMAGE_SUFFIXES
 from rsdet_reference.parsing import MOST_BYTES, read_rows

@@ -6,7 +6,7 @@ from pathlib import Path
 from torch import Tensor
 
 from rsdet_reference.config import LabelSize
-from rsdet_reference.data.labels import Annotation, Box, Entry, Labels
+from rsdet_reference.data.formats.annotations import Annotation, Box, Entry, Labels
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import Shape
 

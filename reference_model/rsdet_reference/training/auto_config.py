@@ -12,7 +12,7 @@ from rsdet_reference.config.changes import LENGTHS, given
 from rsdet_reference.config.groups import MOST_SIZE, MOST_TILE
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, Sample
-from rsdet_reference.data.tiling import draws_in_an_epoch, objects_by_tile, usual_pixel_size
+from rsdet_reference.data.loading.tiles import draws_in_an_epoch, objects_by_tile, usual_pixel_size
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.inference.crowds import QUERIES_FOR_AN_OBJECT
 from rsdet_reference.models.detr.model import MOST_QUERIES
@@ -29,7 +29,7 @@ _LARGEST_INPUT = 1024
 _LEAST_STEPS_IN_AN_EPOCH, _STEPS, _MOST_EPOCHS = 200, 12_000, 10
 
 
-def suited(settings: Settings, options: Any, data: Dataset) -> Settings:
+def auto_config(settings: Settings, options: Any, data: Dataset) -> Settings:
     """With all that `options` don't give chosen for the training images."""
     recipe, samples = settings.recipe, data.require_split("train")
     if settings.tile == 0 or not recipe.crop:

@@ -11,14 +11,14 @@ from rsdet_reference import Detector, InputError, build_model, read_dataset, tra
 from rsdet_reference.boxes import Objects
 from rsdet_reference.config.changes import run_options
 from rsdet_reference.data import Dataset, Sample
-from rsdet_reference.data.augment import AUGMENTATIONS, rotated, thinned
-from rsdet_reference.data.loader import Batches
+from rsdet_reference.data.loading.augment import AUGMENTATIONS, rotated, thinned
+from rsdet_reference.data.loading.batches import Batches
 from rsdet_reference.data.synthetic import write_scenes
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.models.detr.config import AERIAL_RECIPES
 from rsdet_reference.models.weights import read_weights
+from rsdet_reference.training.auto_config import auto_config
 from rsdet_reference.training.settings import Settings
-from rsdet_reference.training.suiting import suited
 from tests.reference.datasets import TINY
 from tests.reference.rotated import moored, painted
 
@@ -30,7 +30,7 @@ def choices(sides, image=600, images=50, **options):
     sample = Sample(Path("a.png"), boxes, labels.long(), labels.bool(), "train", (image, image))
     data = Dataset(Path(), "coco", ["a"], [1], [sample] * images, [], False)
     options = run_options(device="cpu", **options)
-    return suited(Settings.from_options(options), options, data)
+    return auto_config(Settings.from_options(options), options, data)
 
 
 @pytest.mark.parametrize(

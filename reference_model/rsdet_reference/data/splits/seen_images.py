@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from rsdet_reference.data.dataset import SPLITS, Dataset, Sample, Split
-from rsdet_reference.data.ground import recall_ground, remember_ground, with_known_blocks
-from rsdet_reference.data.identity import file_key, pixel_keys
-from rsdet_reference.data.kinship import families, versions
-from rsdet_reference.data.scene_names import photo_name
-from rsdet_reference.data.splits import without_leaks
+from rsdet_reference.data.splits.ground import recall_ground, remember_ground, with_known_blocks
+from rsdet_reference.data.splits.hashes import file_key, pixel_keys
+from rsdet_reference.data.splits.image_groups import families, versions
+from rsdet_reference.data.splits.make import without_leaks
+from rsdet_reference.data.splits.tile_names import photo_name
 from rsdet_reference.text import folded, text_hash
 
 # For each split, a text of marks for each image. The key "inherited" has those that earlier runs

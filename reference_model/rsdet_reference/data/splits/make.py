@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from rsdet_reference.data.blocks import with_blocks
 from rsdet_reference.data.dataset import SPLITS, Dataset, Sample, Split
-from rsdet_reference.data.kinship import Groups, families, versions
+from rsdet_reference.data.splits.blocks import with_blocks
+from rsdet_reference.data.splits.image_groups import Groups, families, versions
 from rsdet_reference.text import text_hash
 
 _SHARES: dict[Split, float] = {"test": 0.2, "val": 0.1}

@@ -4,17 +4,23 @@ Labelled areas, held-out blocks and zones are all regions. An object lies where 
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import shapely
 
 from rsdet_reference.boxes import Shapes
-from rsdet_reference.imagery.scene import Window
 
 Region: TypeAlias = shapely.Geometry
 
 NUDGE = 1e-3  # pixels, so that a centre on the line between two regions lies in just one
+
+
+class Window(NamedTuple):
+    left: int
+    top: int
+    width: int
+    height: int
 
 
 def centres_of(shapes: Shapes) -> np.ndarray:

@@ -9,8 +9,8 @@ import torch
 
 from rsdet_reference.boxes import Objects
 from rsdet_reference.data.dataset import Dataset, Sample
+from rsdet_reference.geo.regions import windows_on
 from rsdet_reference.imagery import Shape, Window
-from rsdet_reference.imagery.regions import windows_on
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.imagery.tiles import tile_grid
 

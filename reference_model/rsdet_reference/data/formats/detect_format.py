@@ -17,12 +17,12 @@ from rsdet_reference.data.formats import (
     voc,
     yolo,
 )
+from rsdet_reference.data.formats.annotations import Labels
+from rsdet_reference.data.formats.file_tree import Tree
 from rsdet_reference.data.formats.sniffing import starts_like
-from rsdet_reference.data.labels import Labels
-from rsdet_reference.data.tree import Tree
 from rsdet_reference.errors import InputError
+from rsdet_reference.geo.layers import LAYER_SUFFIXES, file_and_layer
 from rsdet_reference.imagery import IMAGE_SUFFIXES
-from rsdet_reference.imagery.layers import LAYER_SUFFIXES, file_and_layer
 
 # Each has `find(tree)`, which gives the label files that look like its own, and `read`.
 _READERS = {

@@ -20,10 +20,9 @@ import shapely
 from shapely.affinity import translate
 from shapely.geometry import shape
 
-from rsdet_reference.errors import InputError
+from rsdet_reference.errors import InputError, require_geo
 from rsdet_reference.files import any_failure_as_os_error, replacing
-from rsdet_reference.imagery.opening import require_geo
-from rsdet_reference.imagery.place import Place
+from rsdet_reference.geo.place import Place
 from rsdet_reference.parsing import read_json
 
 _SIGNATURES = {".gpkg": rb"SQLite format 3\0.{52}GP", ".shp": rb"\0\0\x27\x0a"}
@@ -33,7 +32,7 @@ Columns = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class VectorLayer:
     file: Path
     name: str
     shapes: np.ndarray  # of shapely's geometries, with None for a feature that has none
@@ -70,7 +69,7 @@ class Layer:
         shares[cut] /= shapely.area(shapes[cut])
         return shares
 
-    def require_polygons(self, option: str) -> "Layer":
+    def require_polygons(self, option: str) -> "VectorLayer":
         if not (shapely.get_dimensions(self.shapes) == 2).any():
             raise InputError(f"{option} needs polygons, and {self} has none")
         return self
@@ -116,7 +115,7 @@ def file_and_layer(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
     return (Path(match[1]), match[2]) if match else (Path(source), None)
 
 
-def read_layers(source: str | os.PathLike[str]) -> list[Layer]:
+def read_layers(source: str | os.PathLike[str]) -> list[VectorLayer]:
     file, name = file_and_layer(source)
     require_geo("pyogrio", file)
     if not file.is_file():
@@ -128,7 +127,7 @@ def read_layers(source: str | os.PathLike[str]) -> list[Layer]:
     return layers
 
 
-def read_polygons(source: str | os.PathLike[str], option: str) -> Layer:
+def read_polygons(source: str | os.PathLike[str], option: str) -> VectorLayer:
     layers = read_layers(source)
     if len(layers) != 1:
         raise InputError(f"{option} takes one layer; name one of {', '.join(map(str, layers))}")
@@ -158,7 +157,7 @@ def write_layer(path: Path, shapes: np.ndarray, columns: Columns, crs: Any, kind
             Path(f"{path}{leftover}").unlink(missing_ok=True)
 
 
-def _read_with_gdal(file: Path, only: str | None) -> list[Layer]:
+def _read_with_gdal(file: Path, only: str | None) -> list[VectorLayer]:
     import pyogrio
     from pyogrio.util import vsi_path
     from rasterio.crs import CRS
@@ -184,14 +183,14 @@ def _read_with_gdal(file: Path, only: str | None) -> list[Layer]:
             stated = about["crs"] and "undefined" not in about["crs"][:40].lower()
             crs = CRS.from_user_input(about["crs"]) if stated else None
             shapes = shapely.from_wkb(wkb, on_invalid="fix")
-            layers.append(Layer(file, name, shapes, columns, crs))
+            layers.append(VectorLayer(file, name, shapes, columns, crs))
     except (RuntimeError, UnicodeError, shapely.errors.ShapelyError) as error:
         parts = ". A Shapefile needs its .shx and .dbf beside it" * (file.suffix.lower() == ".shp")
         raise InputError(f"cannot read the layer {file}: {error}{parts}") from error
     return layers
 
 
-def _read_geojson(file: Path) -> Layer:
+def _read_geojson(file: Path) -> VectorLayer:
     document = read_json(file)
     if not isinstance(document, dict) or document.get("type") not in (
         "Feature",
@@ -216,7 +215,7 @@ def _read_geojson(file: Path) -> Layer:
     names = dict.fromkeys(name for row in rows for name in row)
     columns = {name: _column([row.get(name) for row in rows]) for name in names}
     flat = shapely.force_2d(np.array(shapes, object))
-    return Layer(file, file.stem, flat, columns, _crs_of(file, document.get("crs")))
+    return VectorLayer(file, file.stem, flat, columns, _crs_of(file, document.get("crs")))
 
 
 def _column(values: list[Any]) -> np.ndarray:
@@ -244,7 +243,7 @@ def _crs_of(file: Path, stated: Any) -> Any:
         ) from None
 
 
-def _check_coordinates(layer: Layer) -> None:
+def _check_coordinates(layer: VectorLayer) -> None:
     points = shapely.get_coordinates(layer.shapes)
     if not np.isfinite(points).all():
         raise InputError(f"{layer} has coordinates that are not finite")

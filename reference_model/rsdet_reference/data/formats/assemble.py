@@ -9,8 +9,8 @@ from torch import Tensor
 from rsdet_reference import polygons
 from rsdet_reference.config import LabelSize
 from rsdet_reference.data.dataset import Dataset, Problem, Sample
-from rsdet_reference.data.fitting import fitted, refuse_other_units
-from rsdet_reference.data.labels import Annotation, Entry, Labels
+from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels
+from rsdet_reference.data.formats.cleaning import fitted, refuse_other_units
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery.header import Header, read_header
 from rsdet_reference.text import folded

@@ -10,8 +10,8 @@ import numpy as np
 import shapely
 
 from rsdet_reference.data.dataset import Sample, Split
-from rsdet_reference.imagery.layers import Layer
-from rsdet_reference.imagery.regions import Region, centres_of, frames_of
+from rsdet_reference.geo.layers import VectorLayer
+from rsdet_reference.geo.regions import Region, centres_of, frames_of
 
 _LEAST_BLOCKS = 10
 _EVERY: dict[Split, int] = {"test": 5, "val": 10}  # one block in so many
@@ -55,7 +55,7 @@ def carried(
             assert source.place
             assert target.place
             on_the_map = shapely.transform(shapes, source.place.in_own_crs)
-            layer = Layer(source.path, split, on_the_map, {}, source.place.crs)
+            layer = VectorLayer(source.path, split, on_the_map, {}, source.place.crs)
             blocks[split] = shapely.union_all(layer.areas_on(target.place)[1])
     return {split: region for split, region in blocks.items() if region.area}
 

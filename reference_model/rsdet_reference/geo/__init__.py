@@ -1,0 +1,1 @@
+"""Places, vector layers and regions on the map."""
