@@ -1,5 +1,7 @@
 """The commands. Each turns its options into one call, and prints the result."""
 
+import re
+import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -28,6 +30,9 @@ from rsdet_reference.tables import (
     print_info,
     print_legend,
 )
+
+# torch and oneDNN have no class for it.
+_NO_MEMORY = "DefaultCPUAllocator|bad_alloc|annot allocate memory|could not create a primitive$"
 
 app = App(
     name="rsdet",
@@ -373,11 +378,13 @@ def ablate(
     json
         Print ablation.json in place of the table.
     """
+    from rsdet_reference.ablation.summary import summary_text  # late, as --help needs no torch
+
     report = api.ablate(data, out, options, config=config, **_given(study))
     if json:
         _print_json(report)
     else:
-        print((out / "ablation.md").read_text("utf-8"), end="")
+        print(summary_text(report["variants"], report["settings"]), end="")
     missing = [run for run in report["runs"] if "AP" not in run]
     failed = sum("error" in run for run in missing)
     if missing:
@@ -393,11 +400,16 @@ def run(arguments: Sequence[str]) -> int:
     except (CycloptsError, InputError, TrainingError, OSError) as error:
         say(f"rsdet: {error}")
         return 2 if isinstance(error, CycloptsError) else 1
-    except RuntimeError as error:
-        if type(error).__name__ != "OutOfMemoryError":  # by name, so that --help needs no torch
+    except (MemoryError, RuntimeError) as error:
+        if type(error).__name__ == "OutOfMemoryError":  # by name, so that --help needs no torch
+            say("rsdet: the GPU is out of memory; lower --batch or --size, or use --device cpu")
+        elif isinstance(error, MemoryError) or re.search(_NO_MEMORY, str(error)):
+            say("rsdet: out of memory; lower --batch, --size, --tile or --workers")
+        else:
             raise
-        say("rsdet: the GPU is out of memory; lower --batch or --size, or use --device cpu")
         return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
 
 
 def _given(*groups: Any) -> dict[str, Any]:

@@ -49,7 +49,7 @@ class _Lines(_Bar):
         if (elapsed := task.elapsed or 0) >= self._printed + _SECONDS_BETWEEN_LINES:
             self._printed, left = elapsed, task.time_remaining
             estimate = f", {timedelta(seconds=left)} left" if left else ""
-            say(f"{task.description}  {task.percentage:.0f}%{estimate}")
+            say(task.description + f"  {task.percentage:.0f}%{estimate}" * bool(task.total))
 
 
 def progress_bar(*extra: ProgressColumn, quiet: bool = False) -> Progress:

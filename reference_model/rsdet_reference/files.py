@@ -1,32 +1,144 @@
-"""Writing files without endangering the ones already there."""
+"""Writing files without endangering the ones already there.
+
+One rule serves every output: a file that isn't as we wrote it is never replaced or removed. Each
+folder has a hidden list of the hashes of what we wrote into it.
+"""
 
 import errno
+import hashlib
 import json
 import os
+import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from rsdet_reference.console import say
 from rsdet_reference.errors import InputError
 
 PICTURE_MARK = "drawn by rsdet-blocks"
+_WRITTEN = ".rsdet-written-v1"
+_JOURNALS = "-wal", "-shm"  # where SQLite keeps a GeoPackage's latest edits
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write, which takes the place of `path` only once it is complete."""
+    """Yield a path to write, which takes the place of `path` only once it is complete.
+
+    This is for a command's own state, such as a checkpoint. Results go through `writing`.
+    """
+    with _partial_of(path) as partial:
+        yield partial
+        _sync(partial)
+        partial.replace(path)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """As `replacing`, but where `path` isn't as we wrote it, the new file goes beside it."""
+    with _partial_of(path) as partial:
+        yield partial
+        _sync(partial)
+        digest = _digest(partial, path.suffix)
+        target = next(own for own in _namesakes(path, "saved") if is_replaceable(own, digest))
+        if target != path and not target.exists():
+            say(f"{path} is not as rsdet wrote it, so it stays, and the new one is {target.name}")
+        _record(target, digest)  # first, so that no kill leaves a file of ours unlisted
+        for journal in _JOURNALS if target.suffix == ".gpkg" else ():
+            Path(f"{target}{journal}").unlink(missing_ok=True)
+        partial.replace(target)
+
+
+def is_replaceable(path: Path, new: Any = None) -> bool:
+    """Whether nothing would be lost: it is missing, as we wrote it, or has the `new` digest."""
+    if not path.exists():
+        return True
+    digest, written = _digest(path, path.suffix), path.with_name(_WRITTEN)
+    if new and new.digest() == digest.digest():
+        return True
+    return written.exists() and _entry(path, digest) in written.read_bytes()
+
+
+def refuse_to_replace(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if not is_replaceable(path):
+            raise InputError(
+                f"{path} was edited, or is not from rsdet; rename it, or choose another --out"
+            )
+
+
+def make_way(paths: Iterable[Path]) -> None:
+    """For --overwrite: files that aren't as we wrote them get another name."""
+    for path in (path for path in paths if not is_replaceable(path)):
+        free = next(own for own in _namesakes(path, "kept") if not own.exists())
+        path.rename(free)
+        for journal in _JOURNALS:
+            with suppress(FileNotFoundError):
+                Path(f"{path}{journal}").rename(f"{free}{journal}")
+        say(f"{path} is not as rsdet wrote it, so it is kept as {free.name}")
+
+
+class GrowingFile:
+    """A result that people may open while a command still adds to it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._digest = path, _digest(path, path.suffix)
+        self._is_ours = is_replaceable(path)
+
+    def append(self, data: bytes) -> None:
+        (digest := self._digest.copy()).update(data)
+        if self._is_ours:
+            _record(self._path, digest)
+            append(self._path, [data])
+            self._digest = digest
+
+
+@contextmanager
+def _partial_of(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.partial")
     try:
         with _named(path, partial):
             yield partial
-            with partial.open("r+b") as file:
-                os.fsync(file.fileno())
-            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _sync(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+def _namesakes(path: Path, word: str) -> Iterator[Path]:
+    """a.csv, a.WORD.csv, a.WORD2.csv, …"""
+    yield path
+    yield from (path.with_stem(f"{path.stem}.{word}{n if n > 1 else ''}") for n in count(1))
+
+
+def _digest(path: Path, suffix: str) -> Any:
+    digest = hashlib.sha256()
+    if suffix == ".gpkg":  # by its rows, since its bytes change when a GIS merely opens it
+        with closing(sqlite3.connect(path)) as database, suppress(sqlite3.DatabaseError):
+            for (table,) in database.execute("SELECT table_name FROM gpkg_contents").fetchall():
+                digest.update(table.encode())
+                for row in database.execute('SELECT * FROM "{}"'.format(table.replace('"', '""'))):
+                    digest.update(repr(row).encode())
+        return digest
+    with path.open("rb") as file:
+        while piece := file.read(2**20):
+            digest.update(piece)
+    return digest
+
+
+def _entry(path: Path, digest: Any) -> bytes:
+    return hashlib.sha256(os.fsencode(path.name) + digest.digest()).hexdigest()[:20].encode()
+
+
+def _record(path: Path, digest: Any) -> None:
+    append(path.with_name(_WRITTEN), [_entry(path, digest) + b"\n"])
 
 
 def append(path: Path, pieces: Iterable[bytes]) -> None:
@@ -61,7 +173,7 @@ def write_json(path: Path, document: object, indent: int | None = None) -> None:
 
 def stream_json(path: Path, document: object) -> None:
     """Each iterator in it becomes a list with an item a line, and is never whole in memory."""
-    with replacing(path) as partial, partial.open("w") as file:
+    with writing(path) as partial, partial.open("w") as file:
         file.writelines(json_pieces(document))
 
 
@@ -82,7 +194,7 @@ def json_pieces(value: object, line_end: str = "\n") -> Iterator[str]:
 
 
 def save_figure(figure: Any, path: Path, **options: Any) -> None:
-    with replacing(path) as partial:
+    with writing(path) as partial:
         figure.savefig(partial, format="png", metadata={"Software": PICTURE_MARK}, **options)
 
 

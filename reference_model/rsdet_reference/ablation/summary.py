@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from scipy.stats import t, ttest_ind_from_stats
 
 from rsdet_reference.config.changes import LENGTHS
-from rsdet_reference.files import replacing, save_figure
+from rsdet_reference.files import save_figure, writing
 
 METRICS = ("AP50", "AP", "APs")
 Row = dict[str, Any]
@@ -115,12 +115,14 @@ def _caption(settings: Row) -> str:
     )
 
 
+def summary_text(rows: Sequence[Row], settings: Row) -> str:
+    return f"{as_markdown(rows)}{_against_ours(rows)}\n{_caption(settings)}\n"
+
+
 def save_summary(folder: Path, rows: Sequence[Row], settings: Row) -> None:
-    with replacing(folder / "ablation.md") as partial:
-        partial.write_text(
-            f"{as_markdown(rows)}{_against_ours(rows)}\n{_caption(settings)}\n", encoding="utf-8"
-        )
-    with replacing(folder / "ablation.csv") as partial, partial.open("w", newline="") as file:
+    with writing(folder / "ablation.md") as partial:
+        partial.write_text(summary_text(rows, settings), encoding="utf-8")
+    with writing(folder / "ablation.csv") as partial, partial.open("w", newline="") as file:
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader()
         writer.writerows(rows)

@@ -28,7 +28,7 @@ from rsdet_reference.evaluation.matching import (
 from rsdet_reference.evaluation.plots import ByScore, save_plots
 from rsdet_reference.evaluation.size_metrics import metrics_by_share, share_of
 from rsdet_reference.evaluation.voc_metrics import voc_metrics
-from rsdet_reference.files import replacing
+from rsdet_reference.files import writing
 from rsdet_reference.imagery import open_scene
 from rsdet_reference.inference import Detector
 from rsdet_reference.inference.dota_results import task_1_files
@@ -112,7 +112,7 @@ class Evaluation:
         )
         Path(folder).mkdir(parents=True, exist_ok=True)
         for name, content in task_1_files(rows, names).items():
-            with replacing(Path(folder, name)) as partial:
+            with writing(Path(folder, name)) as partial:
                 partial.write_bytes(content)
 
 

@@ -21,6 +21,7 @@ from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.evaluation import average_precisions
 from rsdet_reference.evaluation.held_out import dataset_as_trained
 from rsdet_reference.exporting.graphs import to_onnx, write_graph
+from rsdet_reference.files import refuse_to_replace, writing
 from rsdet_reference.imagery.sizing import as_floats, resize
 from rsdet_reference.inference import Detector
 from rsdet_reference.inference.exported import SUFFIXES, ExportedModel
@@ -55,6 +56,7 @@ def export(
     if int8 and data is None:
         raise InputError("--int8 calibrates on training images; name their dataset with --data")
     path = _destination(Path(weights), out, format, int8)
+    refuse_to_replace([path, path.with_suffix(".bin")] if path.suffix == ".xml" else [path])
     detector = Detector.load(weights, size=size, queries=queries, device="cpu", trust=trust)
     if not isinstance(model := detector.model, DetectionModel):
         raise InputError(f"{weights} is exported already; give a training run's weights")
@@ -76,7 +78,8 @@ def export(
         else:
             report = _check_outputs(model, ExportedModel(trial), images or _blobs(detector))
         for file in sorted(Path(scratch).iterdir()):  # OpenVINO's .bin comes before its .xml
-            file.replace(path.with_name(file.name))
+            with writing(path.with_name(file.name)) as partial:
+                file.replace(partial)
     return {"path": str(path), "int8": int8, **report}
 
 

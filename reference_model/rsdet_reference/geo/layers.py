@@ -21,7 +21,7 @@ from shapely.affinity import translate
 from shapely.geometry import shape
 
 from rsdet_reference.errors import InputError, require_geo
-from rsdet_reference.files import any_failure_as_os_error, replacing
+from rsdet_reference.files import any_failure_as_os_error, writing
 from rsdet_reference.geo.place import Place
 from rsdet_reference.parsing import read_json
 
@@ -139,7 +139,7 @@ def write_layer(path: Path, shapes: np.ndarray, columns: Columns, crs: Any, kind
     from pyogrio.raw import write
 
     # GDAL reads meaning into a path's suffix and punctuation, so it gets a plain one.
-    with TemporaryDirectory() as scratch, replacing(path) as partial:
+    with TemporaryDirectory() as scratch, writing(path) as partial:
         with any_failure_as_os_error(path):
             write(
                 plain := Path(scratch, "layer.gpkg"),
@@ -153,8 +153,6 @@ def write_layer(path: Path, shapes: np.ndarray, columns: Columns, crs: Any, kind
                 dataset_options={"VERSION": "1.2"},  # older GIS warn of a newer one
             )
         shutil.copyfile(plain, partial)
-        for leftover in ("-wal", "-shm"):  # SQLite would apply an older file's edits to this one
-            Path(f"{path}{leftover}").unlink(missing_ok=True)
 
 
 def _read_with_gdal(file: Path, only: str | None) -> list[VectorLayer]:

@@ -9,7 +9,7 @@ import shapely
 from PIL import Image, ImageDraw, PngImagePlugin
 
 from rsdet_reference.boxes import Detections, Shapes
-from rsdet_reference.files import PICTURE_MARK, replacing
+from rsdet_reference.files import PICTURE_MARK, writing
 from rsdet_reference.geo.regions import Region
 from rsdet_reference.imagery.lettering import Lettering, lettering_of
 from rsdet_reference.imagery.nodata import missing, saturated
@@ -36,7 +36,7 @@ def draw_detections(image: ImageLike, found: Detections, class_names: Sequence[s
 
 def save_picture(picture: Image.Image, path: Path) -> None:
     """As a PNG or JPEG with our mark, so that it is never taken for a user's image."""
-    with replacing(path) as partial:
+    with writing(path) as partial:
         if path.suffix == ".png":
             (about := PngImagePlugin.PngInfo()).add_text("Software", PICTURE_MARK)
             picture.save(partial, "PNG", pnginfo=about)

@@ -1,9 +1,6 @@
 """The results of all scenes together: one layer of objects, and their counts by zone."""
 
-import hashlib
-import sqlite3
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,6 +8,7 @@ import numpy as np
 
 from rsdet_reference.console import say
 from rsdet_reference.data.dataset import Problem
+from rsdet_reference.files import is_replaceable
 from rsdet_reference.geo.layers import VectorLayer
 from rsdet_reference.geo.map_boxes import on_one_map, write_boxes
 from rsdet_reference.geo.place import Place
@@ -33,7 +31,7 @@ def write_maps(
     oriented: bool,
     zones: VectorLayer | None,
 ) -> Record | None:
-    """Counts the objects and repeats and hashes each file. None if no image has a place."""
+    """Counts the objects and repeats, and names the files. None if no image has a place."""
     places = {source: source.place() for source in images}
     if not (placed := on_one_map(places)):
         return None
@@ -53,34 +51,13 @@ def write_maps(
     write_boxes(out / _OBJECTS, [(s.place, s.corners) for s in scenes], columns, oriented)
     if zones:
         write_counts(out / _COUNTS, out / _COUNTS_LAYER, zones, scenes, class_names)
-    hashes = {name: _hash(out / name) for name in map_files(zones)}
     repeats = sum(len(images[source]["detections"]) for source in placed) - sum(counts)
-    return {"objects": sum(counts), "repeats": repeats, "files": hashes}
+    return {"objects": sum(counts), "repeats": repeats, "files": list(map_files(zones))}
 
 
-def edited_maps(out: Path, written: Record | None, zones: VectorLayer | None) -> list[str]:
-    """The files that are not as `write_maps` left them. People correct the objects in place."""
-    hashes = written["files"] if written else {}
-    present = (name for name in map_files(zones) if (out / name).exists())
-    return [name for name in present if _hash(out / name) != hashes.get(name)]
-
-
-def remove_maps(out: Path, written: Record | None) -> None:
-    for name in written["files"] if written else ():
-        if name in _FILES:
-            (out / name).unlink(missing_ok=True)
-
-
-def _hash(path: Path) -> str:
-    """Of a GeoPackage's rows, since its bytes change when a GIS merely opens it."""
-    if path.suffix != ".gpkg":
-        return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
-    digest = hashlib.sha256()
-    with closing(sqlite3.connect(path)) as database, suppress(sqlite3.DatabaseError):
-        digest.update(repr([*database.execute("SELECT table_name FROM gpkg_contents")]).encode())
-        for row in database.execute(f"SELECT * FROM {path.stem}"):
-            digest.update(repr(row).encode())
-    return digest.hexdigest()[:16]
+def remove_maps(out: Path) -> None:
+    for file in filter(is_replaceable, (out / name for name in _FILES)):
+        file.unlink(missing_ok=True)
 
 
 def _mapped(image: Record, place: Place) -> Mapped:

@@ -14,7 +14,7 @@ from shapely.geometry import mapping
 from shapely.geometry.polygon import orient
 
 from rsdet_reference.boxes import Detections
-from rsdet_reference.files import replacing, stream_json
+from rsdet_reference.files import stream_json, writing
 from rsdet_reference.geo.measures import MEASURES, measures
 from rsdet_reference.geo.place import Place, unwrapped
 from rsdet_reference.inference.dota_results import task_1_files
@@ -28,7 +28,7 @@ _AT_ONCE = 50_000  # boxes on their way to the map
 
 
 def write_csv(path: Path, images: Sequence[Record], oriented: bool) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
+    with writing(path) as partial, partial.open("wb") as file:
         file.writelines(csv_lines(images, oriented))
 
 
@@ -68,7 +68,7 @@ def write_dota_results(path: Path, images: Sequence[Record], class_names: Sequen
         for image in images
         for found in image["detections"]
     )
-    with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
+    with writing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in task_1_files(rows, class_names).items():
             archive.writestr(name, content)
 

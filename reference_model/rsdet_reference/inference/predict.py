@@ -15,7 +15,7 @@ import shapely
 from rsdet_reference.console import progress_bar, say
 from rsdet_reference.data.dataset import Problem
 from rsdet_reference.errors import InputError
-from rsdet_reference.files import append, claimed, is_our_picture, out_folder
+from rsdet_reference.files import GrowingFile, claimed, make_way, out_folder, refuse_to_replace
 from rsdet_reference.geo.layers import VectorLayer, read_polygons
 from rsdet_reference.imagery import open_scene
 from rsdet_reference.imagery.drawing import draw_detections, draw_region, save_picture
@@ -23,7 +23,7 @@ from rsdet_reference.imagery.opening import RASTER_SUFFIXES
 from rsdet_reference.inference import outputs
 from rsdet_reference.inference.detector import Detector
 from rsdet_reference.inference.journal import Journal
-from rsdet_reference.inference.maps import edited_maps, map_files, remove_maps, write_maps
+from rsdet_reference.inference.maps import map_files, remove_maps, write_maps
 from rsdet_reference.inference.records import Record, Records, packed
 from rsdet_reference.inference.scanning import ByTile
 from rsdet_reference.inference.sources import Source, read_sources, with_picture_names
@@ -78,26 +78,20 @@ def predict_files(
         sources = in_zones(sources, polygons)
     out, run = out_folder(out, "runs/predict"), _run_key(detector, card, threshold, polygons)
     with claimed(out):
-        report = _earlier_report(out)
-        journal = _earlier(out, report, run, sources, polygons) if resume else None
+        journal = _earlier(out, run, sources) if resume else None
         kept = {r["image"]: r["picture"] for r in journal.images.values()} if journal else {}
-        sources = with_picture_names(sources, out, kept)
-        if not overwrite:
-            _refuse_to_replace(
-                out,
-                [s for s in sources if str(s.image) not in kept],
-                polygons,
-                resumed=bool(journal),
-            )
+        sources, resumed = with_picture_names(sources, out, kept), bool(journal)
         journal, maps = journal or Journal(out / _JOURNAL, run), None
         stamps = {s: _stamp(s.image) for s in sources}
         done = {s: journal.images.get(stamps[s]) for s in sources}
+        _make_room(out, [s for s in sources if not done[s]], polygons, overwrite, resumed)
         images: dict[Source, Record] = {s: r | {"image_id": s.id} for s, r in done.items() if r}
         failures: list[str] = []
         predict = partial(_predict, detector, card, threshold, polygons, out)
         journal.start()
-        remove_maps(out, report.get("map"))  # which would be out of date
+        remove_maps(out)  # which would be out of date
         outputs.write_csv(out / _TABLE, list(images.values()), oriented := detector.oriented)
+        table = GrowingFile(out / _TABLE)
         try:
             with progress_bar(quiet=len(sources) == 1) as bar:
                 for own in bar.track([s for s in sources if not done[s]], description="Predicting"):
@@ -109,7 +103,7 @@ def predict_files(
                     journal.add(images[own])
                     rows = outputs.csv_lines([images[own]], oriented, header=False)
                     with suppress(PermissionError):  # a spreadsheet may have it open for now
-                        append(out / _TABLE, rows)
+                        table.append(b"".join(rows))
             images = {source: images[source] for source in sources if source in images}
             maps = write_maps(out, images, card.class_names, oriented, polygons)
         finally:  # also after Ctrl-C
@@ -159,29 +153,15 @@ def _stamp(image: Path) -> str:
     return text_hash(str(image), state and (state.st_size, state.st_mtime_ns))[:16]
 
 
-def _earlier_report(out: Path) -> Record:
-    with suppress(KeyError, OSError, TypeError, ValueError):
-        return dict(json.loads((out / _REPORT).read_bytes(), object_hook=packed))
-    return {}
-
-
-def _earlier(
-    out: Path, report: Record, run: str, sources: Sequence[Source], zones: VectorLayer | None
-) -> Journal | None:
+def _earlier(out: Path, run: str, sources: Sequence[Source]) -> Journal | None:
     """What an earlier call has done, whether or not it came to its end."""
-    if edited := edited_maps(out, report.get("map"), zones):
-        raise InputError(f"{out / edited[0]} was edited; rename it, or choose another --out")
     if (path := out / _JOURNAL).exists():
         journal = Journal.read(path)
     elif (out / _REPORT).exists():
-        try:
-            journal = Journal(path, report["run"])
-            journal.images = {image["stamp"]: image for image in report["images"]}
-            table = b"".join(outputs.csv_lines(report["images"], report.get("oriented", False)))
-        except (KeyError, TypeError, ValueError):
-            journal, table = Journal(path, ""), b""
-        if table and (out / _TABLE).exists() and (out / _TABLE).read_bytes() != table:
-            raise InputError(f"{out / _TABLE} was edited; rename it, or choose another --out")
+        refuse_to_replace([out / _REPORT])
+        report = json.loads((out / _REPORT).read_bytes(), object_hook=packed)
+        journal = Journal(path, report["run"])
+        journal.images = {image["stamp"]: image for image in report["images"]}
     else:
         return None
     remedy = "repeat that command with --resume, or choose another --out"
@@ -194,23 +174,21 @@ def _earlier(
     return journal
 
 
-def _refuse_to_replace(
-    out: Path, sources: Sequence[Source], zones: VectorLayer | None, resumed: bool
+def _make_room(
+    out: Path, sources: Sequence[Source], zones: VectorLayer | None, overwrite: bool, resumed: bool
 ) -> None:
-    names = (
-        []
-        if resumed
-        else [*map(Path, (_JOURNAL, _REPORT, _TABLE, _COCO, _DOTA, *map_files(zones)))]
-    )
-    for picture in (source.picture for source in sources):
-        if not (resumed and is_our_picture(out / picture)):  # which comes before its layer
-            names += [picture, picture.with_suffix(".geojson")]
-    for name in names:
-        if (out / name).exists():
-            raise InputError(
-                f"{out} holds {name} already; replace it with --overwrite, go on with an "
-                "interrupted command with --resume, or choose another --out"
-            )
+    """Settle what becomes of the files whose names this call needs, before any work is done."""
+    files = [out / name for name in (_REPORT, _TABLE, _COCO, _DOTA, *map_files(zones))]
+    files += [out / own for s in sources for own in (s.picture, s.picture.with_suffix(".geojson"))]
+    if overwrite:
+        make_way(files)
+    elif resumed:
+        refuse_to_replace(files)
+    elif file := next(filter(Path.exists, [out / _JOURNAL, *files]), None):
+        raise InputError(
+            f"{out} holds {file.relative_to(out)} already; replace it with --overwrite, go on with "
+            "an interrupted command with --resume, or choose another --out"
+        )
 
 
 def _predict(

@@ -1,6 +1,5 @@
 """The images that `predict` is asked for, and the names of their pictures."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -60,7 +59,7 @@ def _images_with_their_folders(paths: Sequence[Path]) -> dict[Path, Path]:
                 found.setdefault(path.parent.resolve() / path.name, (path, Path()))
             continue
         top = Path(path.resolve().name if len(paths) > 1 else "")
-        if not (images := _users_images(path)):
+        if not (images := [own for own in Tree(path).paths("image") if not is_our_picture(own)]):
             raise InputError(f"{path} holds no images; give the folder that they lie in")
         for image in images:
             place = image, top / image.parent.relative_to(path)
@@ -68,18 +67,6 @@ def _images_with_their_folders(paths: Sequence[Path]) -> dict[Path, Path]:
     if not found:
         raise InputError("give images or folders of images, and not pictures that rsdet drew")
     return dict(found.values())
-
-
-def _users_images(root: Path) -> list[Path]:
-    tree, listed = Tree(root), set()
-    # Pictures from before they had a mark are known by the report beside them.
-    for report in (file for file in tree.paths(".json") if file.name == "predictions.json"):
-        with suppress(KeyError, TypeError, ValueError):
-            images = json.loads(report.read_bytes())["images"]
-            listed |= {report.parent / image["picture"] for image in images}
-    return [
-        image for image in tree.paths("image") if not (image in listed or is_our_picture(image))
-    ]
 
 
 def with_picture_names(

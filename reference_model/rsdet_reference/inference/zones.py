@@ -10,7 +10,7 @@ import shapely
 from rsdet_reference.console import say
 from rsdet_reference.data.dataset import Problem
 from rsdet_reference.errors import InputError
-from rsdet_reference.files import replacing
+from rsdet_reference.files import writing
 from rsdet_reference.geo.layers import VectorLayer, write_layer
 from rsdet_reference.geo.place import Place
 from rsdet_reference.geo.regions import NUDGE, Region
@@ -62,7 +62,7 @@ def write_counts(
     own = list(zones.columns.items()) or [("zone", np.arange(1, len(covered) + 1))]
     columns = _with_distinct_names([*own, *counted, ("covered", covered)])
 
-    with replacing(table) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+    with writing(table) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         lines = zip(*(values.tolist() for values in columns.values()), strict=True)
         csv.writer(file).writerows(map(_cell, row) for row in (columns, *lines))
     polygons = np.where(shapely.get_dimensions(zones.shapes) == 2, zones.shapes, np.array(None))

@@ -18,7 +18,7 @@ from rsdet_reference.models.base import DetectionModel
 from rsdet_reference.models.own_blocks import require_trust
 from rsdet_reference.models.presets import build_model
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 WEIGHTS_NAME = "model.safetensors"
 METADATA_KEY = "rsdet"
 

@@ -21,6 +21,10 @@ class Clock:
         return self._lapped - before
 
     @property
+    def since_lap(self) -> float:
+        return monotonic() - self._lapped
+
+    @property
     def elapsed(self) -> float:
         return monotonic() - self.started
 

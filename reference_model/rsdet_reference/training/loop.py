@@ -1,6 +1,7 @@
 """The epochs of a run: train, score, save."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from statistics import fmean
@@ -11,7 +12,7 @@ from lightning_fabric.loggers import TensorBoardLogger
 from rsdet_reference.config import MachineOptions
 from rsdet_reference.console import progress_bar, say
 from rsdet_reference.data import Dataset
-from rsdet_reference.data.loading.batches import Batches
+from rsdet_reference.data.loading.batches import Batch, Batches
 from rsdet_reference.data.loading.tiles import inputs_in_a_scan
 from rsdet_reference.evaluation.coco_metrics import coco_metrics
 from rsdet_reference.evaluation.evaluate import find_candidates
@@ -22,9 +23,11 @@ from rsdet_reference.training.clock import Clock
 from rsdet_reference.training.curves import History
 from rsdet_reference.training.run_folder import RunFolder
 from rsdet_reference.training.settings import Settings, fingerprint
+from rsdet_reference.training.signals import deferred_signals
 from rsdet_reference.training.trainer import Trainer
 
-_SECONDS_BETWEEN_SAVES = 30  # on a few images, saving takes as long as an epoch
+# On a few images, saving takes as long as an epoch. On many, an epoch takes hours.
+_LEAST_SECONDS_BETWEEN_SAVES, _MOST_SECONDS_BETWEEN_SAVES = 30, 180
 _STEPS_FOR_A_FORECAST = 30
 _INPUTS_FOR_THRESHOLD, _INPUTS_ON_THE_WAY = 100, 20  # without validation images
 
@@ -43,43 +46,63 @@ class Loop:
 
     def __post_init__(self) -> None:
         self.fabric, self.recipe = self.trainer.fabric, self.settings.recipe
-        self.clock.earlier, self._due = sum(row["seconds"] for row in self.history), -math.inf
+        self.clock.earlier, self._saved = sum(row["seconds"] for row in self.history), -math.inf
         self._is_new = not self.history
-        self._val_threshold: float | None = None
+        self._signals: list[int] = []
 
     def fit(self, most_epochs: int | None) -> None:
         """Until the run is complete, or has reached a limit that was set for this call."""
+        if self.history and self.fabric.is_global_zero:  # they may be behind the checkpoint
+            self._save_reports(self.history, plot=True)
         if self.trainer.finished:
             done = f"{self.folder.path} has done {self._epochs_done:.3g} epochs already"
             limit = "epochs" if self.trainer.steps >= self.trainer.most_steps else "minutes"
             limit = "steps" if self.trainer.steps == self.recipe.steps else limit
             say(f"{done}; raise --{limit} to go on.")
-            if self.fabric.is_global_zero:
-                self.folder.save_history(self.history)
             return
         say(
             f"Training {self.settings.model} on {len(self.dataset.split('train'))} images at "
             f"{self.recipe.size} px, on {self.fabric.world_size} × {self.fabric.device.type}, with "
             f"the {self.settings.recipe_name} recipe, into {self.folder.path}"
         )
-        last, stop = len(self.history) + (most_epochs or math.inf), False
+        with deferred_signals() as self._signals:
+            self._epochs(len(self.history) + (most_epochs or math.inf))
+            self.fabric.barrier()  # a process that ended now would take the saving one along
+
+    def _epochs(self, last: float) -> None:
+        stop = False
         while not stop:
-            losses = self._train_epoch()
-            trained, row = self.clock.elapsed, {"epoch": self._epochs_done, **losses}
+            row, trained = self._train_epoch(), self.clock.elapsed
+            # After the last step the run is closed as usual, since no --resume would score it.
+            if self._is_interrupted() and not self.trainer.finished:
+                return self._save_on_interruption(row)
             if self.trainer.finished or self._epochs_done.is_integer():
                 row |= self._validate()
             self.history.append(row | {"seconds": self.clock.lap()})
             stop = self.trainer.finished or len(self.history) >= last or self._time_is_up()
-            due = stop or self.clock.elapsed >= self._due
+            due = stop or self.clock.elapsed >= self._saved + _LEAST_SECONDS_BETWEEN_SAVES
             if self.fabric.is_global_zero:
-                if due or ("val_AP" in row and self._is_best):
-                    self._save(plot=due, stop=stop)
+                if due or ("val_AP" in row and _ends_best(self.history)):
+                    if "val_AP" not in row and _ends_best(self.history):
+                        self._choose_thresholds(stop)
+                    self._save(self.history, plot=due)
                 self._report(self.history[-1])
             if due:
                 self.clock.closing = self.clock.elapsed - trained
-                self._due = self.clock.elapsed + _SECONDS_BETWEEN_SAVES
         if not self.trainer.finished:
             say("Stopped as asked. --resume goes on from here.")
+
+    def _is_interrupted(self) -> bool:
+        return self.fabric.broadcast(bool(self._signals))
+
+    def _save_on_interruption(self, row: dict[str, float]) -> None:
+        if (
+            self._is_new and self.folder.is_used()
+        ):  # whoever stops an --overwrite so soon wants that
+            say("Interrupted before the first save, so the earlier run stays.")
+        elif self.fabric.is_global_zero:
+            self._save([*self.history, row | {"seconds": self.clock.since_lap}], plot=False)
+            say(f"Interrupted, and saved after step {self.trainer.steps}. --resume goes on.")
 
     @property
     def _epochs_done(self) -> float:
@@ -99,11 +122,12 @@ class Loop:
     def _train_epoch(self) -> dict[str, float]:
         """What is left of the epoch, or as much of it as time allows."""
         epoch, done = divmod(self.trainer.steps, len(self.batches))
-        losses, skipped, title = [], 0, self._title(epoch + 1)
+        losses: list[dict[str, float]] = []
+        skipped, title = 0, self._title(epoch + 1)
         with progress_bar() as bar:
             # The bar spans the whole run, and so does its estimate of the time left.
             task = bar.add_task(title, total=None, completed=self.trainer.steps)
-            for images, objects in self.batches.of_epoch(epoch, done):
+            for images, objects in self._batches_of(epoch, done):
                 if step_losses := self.trainer.step(images, objects):
                     losses.append(step_losses)
                     recent = fmean(sum(own.values()) for own in losses[-_STEPS_FOR_A_FORECAST:])
@@ -112,13 +136,28 @@ class Loop:
                 self._keep_to_the_budget()
                 if self.clock.steps == _STEPS_FOR_A_FORECAST:
                     self._forecast()
-                bar.update(task, completed=self.trainer.steps, total=self.trainer.total_steps)
-                if self.trainer.finished or self._time_is_up():
+                bar.update(task, completed=self.trainer.steps, total=self.trainer.known_steps)
+                if self.trainer.finished or self._time_is_up() or self._is_interrupted():
                     break
+                overdue = self.clock.elapsed >= max(0, self._saved) + _MOST_SECONDS_BETWEEN_SAVES
+                if overdue and self.fabric.is_global_zero and not self._epochs_done.is_integer():
+                    so_far = self._row(losses, skipped) | {"seconds": self.clock.since_lap}
+                    self._save([*self.history, so_far], plot=False)
+        return self._row(losses, skipped)
+
+    def _batches_of(self, epoch: int, done: int) -> Iterator[Batch]:
+        try:
+            yield from self.batches.of_epoch(epoch, done)
+        except RuntimeError:
+            if not self._signals:  # which also ended the loader's workers
+                raise
+
+    def _row(self, losses: list[dict[str, float]], skipped: int) -> dict[str, float]:
         names = losses[0] if losses else ()
         means = {f"loss_{name}": fmean(step[name] for step in losses) for name in names}
         total = {"loss": sum(means.values())} if means else {}
-        return {**total, **means, "lr": self.trainer.lr, "skipped": skipped}
+        rest = {"lr": self.trainer.lr, "skipped": skipped}
+        return {"epoch": self._epochs_done, **total, **means, **rest}
 
     def _forecast(self) -> None:
         minutes = (self.trainer.total_steps - self.trainer.steps) * self.clock.pace / 60
@@ -165,50 +204,46 @@ class Loop:
         found = [shares[index % ranks][index // ranks] for index in range(len(samples))]
         classes = len(self.dataset.class_names)
         scores = coco_metrics(samples, found, classes).summary
-        self._val_threshold = best_threshold(samples, found, classes)
+        self.card = replace(self.card, threshold=best_threshold(samples, found, classes))
         return {f"val_{k}": score for k in ("AP", "AP50") if (score := scores[k]) is not None}
 
     @cached_property
     def _fingerprint(self) -> str:
         return fingerprint(self.dataset)
 
-    @property
-    def _is_best(self) -> bool:
-        """Without validation images every epoch ties, and the latest wins."""
-        scores = [row.get("val_AP", -1) for row in self.history]
-        return scores[-1] == max(scores)
-
-    def _save(self, plot: bool, stop: bool) -> None:
+    def _save(self, history: History, plot: bool) -> None:
         state = {
             "settings": asdict(self.settings),
             "card": asdict(self.card),
             "data": self._fingerprint,
-            "history": self.history,
+            "history": history,
             "trainer": self.trainer.state_dict(),
             "total_steps": self.trainer.total_steps,
         }
-        best = None
-        if self._is_best:
-            best = self.trainer.average.model, replace(self.card, threshold=self._threshold(stop))
         replaces = self._is_new and self.folder.is_used()
+        best = (self.trainer.average.model, self.card) if _ends_best(history) else None
         self.folder.save(state, best)
         if replaces:
             self.folder.clear_earlier_run()
         if self._is_new:
             self.folder.save_split(self.dataset)
             self._is_new = False
-        self.folder.save_options(self.settings.as_options())
-        self.folder.save_history(self.history)
-        if plot:
-            self.folder.save_curves(self.history)
+        self._save_reports(history, plot)
+        self._saved = self.clock.elapsed
 
-    def _threshold(self, stop: bool) -> float | None:
-        """From the validation images, or else from training images. Never from the test."""
-        if "val_AP" in self.history[-1]:
-            return self._val_threshold
+    def _save_reports(self, history: History, plot: bool) -> None:
+        self.folder.save_options(self.settings.as_options())
+        self.folder.save_history(history)
+        if plot:
+            self.folder.save_curves(history)
+
+    def _choose_thresholds(self, last: bool) -> None:
+        """Without validation images, on training images. Never on the test."""
         detector = Detector(self.trainer.average.model, self.card)
-        inputs = _INPUTS_FOR_THRESHOLD if stop else _INPUTS_ON_THE_WAY
-        return threshold_on(detector, self.dataset.split("train"), inputs)
+        inputs = _INPUTS_FOR_THRESHOLD if last else _INPUTS_ON_THE_WAY
+        self.card = replace(
+            self.card, threshold=threshold_on(detector, self.dataset.split("train"), inputs)
+        )
 
     @cached_property
     def _logger(self) -> TensorBoardLogger:
@@ -221,3 +256,9 @@ class Loop:
         if self.machine.tensorboard:
             self._logger.log_metrics(row, self.trainer.steps)
             self._logger.save()
+
+
+def _ends_best(history: History) -> bool:
+    """Without validation images every epoch ties, and the latest wins."""
+    scores = [row.get("val_AP", -1) for row in history]
+    return scores[-1] == max(scores)

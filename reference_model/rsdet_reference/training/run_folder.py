@@ -1,6 +1,7 @@
 """The files of a training run."""
 
 import csv
+import json
 import os
 import pickle
 from collections.abc import Iterator
@@ -16,17 +17,18 @@ from rsdet_reference.data.dataset import SPLITS, Dataset
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import (
     any_failure_as_os_error,
+    make_way,
     out_folder,
     replacing,
     save_figure,
-    write_json,
+    writing,
 )
 from rsdet_reference.inference.exported import export_files
 from rsdet_reference.models import DetectionModel
 from rsdet_reference.models.weights import WEIGHTS_NAME, ModelCard, check_version, save_weights
 from rsdet_reference.training.curves import History, plot_curves
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _OPTIONS_HEADER = "# rsdet train DATA --config THIS_FILE repeats this run.\n"
 
 
@@ -70,6 +72,7 @@ class RunFolder:
 
     def clear_earlier_run(self) -> None:
         """What was made from weights that have just been replaced."""
+        make_way([*self._exports, self.metrics, self.curves, self.split])
         for file in (*self._exports, *self.logs.glob("events.out.tfevents.*")):
             file.unlink(missing_ok=True)
 
@@ -94,22 +97,18 @@ class RunFolder:
     def save_split(self, data: Dataset) -> None:
         """For people and other tools. The weights hold the split too, as hashes."""
         names = {str(split): list(map(data.name_of, data.split(split))) for split in SPLITS}
-        with _unless_held_open(self.split):
-            write_json(self.split, {"format_version": 1, **names}, indent=1)
+        with _unless_held_open(self.split), writing(self.split) as partial:
+            partial.write_text(json.dumps({"format_version": 1, **names}, indent=1))
 
     def save_options(self, options: dict[str, Any]) -> None:
-        """Never over a run.toml that the user wrote."""
-        path, header = self.options, _OPTIONS_HEADER.encode()
-        if path.exists() and not path.read_bytes().startswith(header):
-            path = path.with_name("run.saved.toml")
-        with _unless_held_open(path), replacing(path) as partial:
-            partial.write_bytes(header + as_toml(options).encode(errors="replace"))
+        with _unless_held_open(self.options), writing(self.options) as partial:
+            partial.write_bytes((_OPTIONS_HEADER + as_toml(options)).encode(errors="replace"))
 
     def save_history(self, history: History) -> None:
         columns = dict.fromkeys(column for row in history for column in row)
         with (
             _unless_held_open(self.metrics),
-            replacing(self.metrics) as partial,
+            writing(self.metrics) as partial,
             partial.open("w", newline="") as file,
         ):
             writer = csv.DictWriter(file, columns)

@@ -56,6 +56,11 @@ class Trainer:
     def finished(self) -> bool:
         return self.steps >= self.total_steps
 
+    @property
+    def known_steps(self) -> int | None:
+        """The run's length, or None while only --minutes limits it and its pace is unknown."""
+        return self.total_steps if self.total_steps < sys.maxsize else None
+
     def end_after(self, steps: int) -> None:
         """Move the schedule's end, but not past the last epoch."""
         self.total_steps = min(self.most_steps, self.steps + steps)

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,15 +62,11 @@ def test_its_own_pictures_are_never_input_but_a_users_namesake_is(images, tmp_pa
         (out / "predictions.json").unlink()
     assert (images / "1_boxes.jpg").read_bytes() == mine
 
-    write_image(images / "old/5_boxes.png")  # from before pictures had a mark
-    write_text(images / "old/predictions.json", '{"images": [{"picture": "5_boxes.png"}]}')
-    assert len(predict_files(blob_detector(), images, tmp_path / "out").report["images"]) == 6
-
 
 @pytest.mark.parametrize(
     "name", ["predictions.json", "predictions.csv", "predictions.coco.json", "a/0_boxes.geojson"]
 )
-def test_a_users_file_is_replaced_only_on_request(images, tmp_path, name):
+def test_a_users_file_is_never_replaced(images, tmp_path, name):
     mine = write_text(tmp_path / "out" / name, "mine")
     for options in ({}, {"resume": True}):
         with pytest.raises(InputError, match="--out"):
@@ -77,6 +74,7 @@ def test_a_users_file_is_replaced_only_on_request(images, tmp_path, name):
     assert mine.read_text() == "mine"
     predict_files(blob_detector(), images, tmp_path / "out", overwrite=True)
     assert len(rows(tmp_path / "out")) == 5
+    assert [file.read_text() for file in mine.parent.glob("*.kept.*")] == ["mine"]
 
 
 @pytest.mark.parametrize("how", ["stopped", "killed"])
@@ -124,7 +122,7 @@ def test_resume_replaces_nothing_that_is_not_its_own(images, tmp_path):
     first, second = images / "a/0.png", images / "0.png"
     out = predict_files(blob_detector(), first, tmp_path / "out").out
     mine = write_text(out / "0_boxes2.geojson", "mine")
-    with pytest.raises(InputError, match=r"0_boxes2\.geojson already"):
+    with pytest.raises(InputError, match=r"0_boxes2\.geojson was edited, or is not from rsdet"):
         predict_files(blob_detector(), [second, first], out, resume=True)
     mine.unlink()
     report = predict_files(blob_detector(), [second, first], out, resume=True).report
@@ -132,6 +130,33 @@ def test_resume_replaces_nothing_that_is_not_its_own(images, tmp_path):
     write_text(out / "predictions.csv", "with my remarks")
     with pytest.raises(InputError, match="was edited"):
         predict_files(blob_detector(), [second, first], out, resume=True)
+
+
+def test_a_corrected_geojson_outlasts_a_change_to_its_raster(tmp_path):
+    scene = write_raster(tmp_path / "data/a.tif", field(2, 2))
+    out = predict_files(blob_detector(), scene.parent, tmp_path / "out").out
+    corrected = write_text(out / "a_boxes.geojson", "corrected")
+    predict_files(blob_detector(), scene.parent, out, resume=True)  # which has no need to write it
+    write_raster(scene, field(3, 3))
+    with pytest.raises(InputError, match=r"a_boxes\.geojson was edited"):
+        predict_files(blob_detector(), scene.parent, out, resume=True)
+    assert corrected.read_text() == "corrected"
+
+
+def test_a_kill_after_any_file_leaves_a_folder_that_resumes(tmp_path, monkeypatch):
+    scene, rename, copies = write_raster(tmp_path / "data/a.tif", field(2, 2)), Path.replace, []
+
+    def rename_and_copy(partial, path):
+        rename(partial, path)
+        copies.append(shutil.copytree(tmp_path / "out", tmp_path / f"killed-{len(copies)}"))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", rename_and_copy)
+        whole = predict_files(blob_detector(), scene, tmp_path / "out")
+    assert any((out / "predictions.gpkg").exists() for out in copies[:-2])
+    for out in copies:
+        assert predict_files(blob_detector(), scene, out, resume=True).report == whole.report
+        assert {file.name for file in out.iterdir()} == {file.name for file in whole.out.iterdir()}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
