@@ -90,11 +90,9 @@ def sahi_merges(found: dict[Window, Detections]) -> dict[str, Callable[[], Any]]
 
     predictions = [
         ObjectPrediction(box, label, str(label), score=score)
-        for window, (boxes, scores, labels) in found.items()
+        for window, own in found.items()
         for box, score, label in zip(
-            (boxes + torch.tensor(window[:2] * 2)).tolist(),
-            scores.tolist(),
-            labels.tolist(),
+            *own.shifted(window.left, window.top).as_lists(),
             strict=True,
         )
     ]

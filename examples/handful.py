@@ -5,10 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from rsdet_reference import Detections, read_dataset
+from rsdet_reference import Detections, read_dataset, score_detections
 from rsdet_reference.data import Sample
 from rsdet_reference.data.loading.augment import stretch
-from rsdet_reference.evaluation.coco_metrics import coco_metrics
 from rsdet_reference.imagery import load_image
 
 
@@ -29,7 +28,7 @@ class Handful:
         ]
 
     def report(self, found: list[Detections]) -> None:
-        scores = coco_metrics(self._samples, found, self.num_classes).summary
+        scores = score_detections(self._samples, found, self.num_classes)
         count = sum(len(labels) for _, labels in self.objects)
         print(f"On these images' {count} objects: AP50 {scores['AP50']:.3f}, AP {scores['AP']:.3f}")
 

@@ -4,7 +4,7 @@ import sys
 from importlib.util import find_spec
 
 _NEEDED = (
-    "cyclopts faster_coco_eval filelock fvcore huggingface_hub lightning_fabric lxml matplotlib "
+    "cyclopts filelock fvcore huggingface_hub lightning_fabric lxml matplotlib "
     "rich safetensors scipy shapely timm torchvision yaml"
 )
 

@@ -17,6 +17,7 @@ from rsdet_reference import polygons
 
 AREA_LIMITS = (32.0**2, 96.0**2)  # COCO's, between small, medium and large
 _ENOUGH = 0.3  # of an object, for a window to show it
+_AT_ONCE = 5_000  # boxes
 
 Own = TypeVar("Own", bound="Shapes")
 
@@ -45,9 +46,8 @@ class Shapes:
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*(torch.cat(column) for column in columns if column[0] is not None))
 
-    def __iter__(self) -> Iterator[Tensor]:
-        """The fields without the corners, as in `boxes, scores, labels = found`."""
-        return (part for name, part in vars(self).items() if name != "corners")
+    def as_lists(self) -> list[Any]:
+        return [part.tolist() for part in vars(self).values() if part is not None]
 
     def _replace(self: Own, **changes: Tensor | None) -> Own:
         return type(self)(**vars(self) | changes)
@@ -143,23 +143,32 @@ class Shapes:
     def areas(self) -> Tensor:
         return self.sizes().prod(dim=1) if self.corners is None else polygons.areas_of(self.corners)
 
-    def intersections(self, others: "Shapes") -> Tensor:
-        """(N, M): the area that each shares with each of the others."""
-        own, theirs = self.boxes[:, None], others.boxes
-        sides = own[..., 2:].minimum(theirs[:, 2:]) - own[..., :2].maximum(theirs[:, :2])
-        common = sides.clamp(min=0).prod(dim=-1)
-        if self.corners is not None or others.corners is not None:
-            rows, columns = (common > 0).nonzero().unbind(dim=1)  # only where the hulls meet
-            pairs = map(polygons.as_polygons, (self.outlines()[rows], others.outlines()[columns]))
-            common[rows, columns] = common.new_tensor(shapely.area(shapely.intersection(*pairs)))
-        return common
-
     def overlaps(self, others: "Shapes") -> Tensor:
         """(N, M): the IoU of each with each of the others, as polygons where either has corners."""
         if self.corners is None and others.corners is None:
             return box_iou(self.boxes, others.boxes)
-        common = self.intersections(others)
+        common = self.boxes.new_zeros(len(self.boxes), len(others.boxes))
+        for rows, columns, areas in self.to("cpu").meetings(others.to("cpu")):
+            common[rows, columns] = areas.to(common)
         return (common / (self.areas()[:, None] + others.areas() - common)).nan_to_num()
+
+    def meetings(self, others: "Shapes") -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """The rows, the others' rows and the shared areas of the pairs whose hulls meet.
+
+        They come in pieces, so that memory follows the pairs, and not the product of two counts.
+        """
+        if not (len(self.boxes) and len(others.boxes)):
+            return
+        index = shapely.STRtree(shapely.box(*others.boxes.numpy(force=True).T))
+        for own in torch.arange(len(self.boxes)).split(_AT_ONCE):
+            pairs = torch.from_numpy(index.query(shapely.box(*self.boxes[own].numpy(force=True).T)))
+            rows, columns = own[pairs[0]], pairs[1]
+            a, b = self.select(rows), others.select(columns)
+            common = _shared_areas(a.boxes, b.boxes)
+            if a.corners is not None or b.corners is not None:
+                both = (polygons.as_polygons(side.outlines()) for side in (a, b))
+                common = common.new_tensor(shapely.area(shapely.intersection(*both)))
+            yield rows, columns, common
 
     def _with_corners(self: Own, corners: Tensor) -> Own:
         return self._replace(boxes=polygons.hulls_of(corners), corners=corners)
@@ -204,6 +213,10 @@ class Detections(Shapes):
     labels: Tensor
     corners: Tensor | None = None
 
+    def reach(self, thresholds: Sequence[float]) -> Tensor:
+        """Whether each scores at least the threshold of its class."""
+        return self.scores >= self.scores.new_tensor(thresholds)[self.labels]
+
     def without_doubles(self, iou: float) -> "Detections":
         """Non-maximum suppression within each class."""
         if self.corners is None:
@@ -220,6 +233,11 @@ class Detections(Shapes):
 def _like(boxes: Tensor, values: Sequence[Any]) -> Tensor:
     """Boxes of whole numbers must not round what they are multiplied by."""
     return torch.tensor(values, dtype=torch.result_type(boxes, 1.0), device=boxes.device)
+
+
+def _shared_areas(a: Tensor, b: Tensor) -> Tensor:
+    sides = a[:, 2:].minimum(b[:, 2:]) - a[:, :2].maximum(b[:, :2])
+    return sides.clamp(min=0).prod(dim=1)
 
 
 def box_sizes(boxes: Tensor) -> Tensor:

@@ -219,7 +219,7 @@ def evaluate(
     split
         train, val, test, or any list or folder of the dataset; by default test, or else val.
     threshold
-        The lowest score that counts for precision, recall and miss rates; by default the model's.
+        The lowest score that counts for precision, recall and miss rates; by default each class's.
     plots
         A folder for pictures of the precision-recall curves and the confusion matrix.
     errors
@@ -276,7 +276,7 @@ def predict(
     out
         The folder for the results; by default a new one under runs/.
     threshold
-        The lowest score to keep; by default the one that training chose.
+        The lowest score to keep; by default the one that training chose for each class.
     zones
         A layer of polygons. Only their ground is scanned, and counts.csv has the objects in each.
     resume

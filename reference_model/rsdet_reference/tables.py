@@ -27,13 +27,14 @@ def print_evaluation(report: dict[str, Any]) -> None:
         f"{_percent(report['AP50_11_point'])} from 11"
     )
     _print(
-        ["class", "objects", "AP50", "AP", "counted", "error of the count"],
+        ["class", "objects", "AP50", "AP", "threshold", "counted", "error of the count"],
         (
             [
                 row["class"],
                 str(row["objects"]),
                 _percent(row["AP50"]),
                 _percent(row["AP"]),
+                f"{row['threshold']:.2f}",
                 str(row["counted"]),
                 _percent(row["count_error"], "+"),
             ]
@@ -49,14 +50,19 @@ def print_evaluation(report: dict[str, Any]) -> None:
             for size, row in report["by_size"].items()
         ),
     )
+    at = scores_in_words([row["threshold"] for row in report["per_class"]])
     results.print(
-        f"At IoU {report['iou']:g} and score {report['threshold']:g}: "
+        f"At IoU {report['iou']:g} and {at}: "
         f"precision {_percent(report['precision'])}, recall {_percent(report['recall'])}, "
         f"missed {_percent(report['miss_rate'])}\n"
         f"Counted {report['counted']:,} for {report['objects']:,} objects, "
         f"off by {report['count_mae']:.1f} an image on average\n"
         f"{report['images_per_second']:.1f} images per second, at batch 1"
     )
+
+
+def scores_in_words(thresholds: Sequence[float]) -> str:
+    return f"score {thresholds[0]:g}" if len(set(thresholds)) == 1 else "each class's threshold"
 
 
 def print_check(report: dict[str, Any]) -> None:

@@ -25,15 +25,13 @@ def shapes(objects):
     return shapely.polygons(objects.outlines().double().numpy())
 
 
-def test_they_unpack_without_corners_and_keep_them_otherwise():
+def test_corners_outlast_pickling_selecting_and_joining():
     found = Detections.of(scattered(5).corners, torch.rand(5), torch.arange(5))
-    boxes, scores, labels = found
-    assert torch.equal(Detections(boxes, scores, labels).boxes, found.boxes)
     again = pickle.loads(pickle.dumps(found)).to("cpu")
     joined = Detections.join([again.select([3]), found.select(slice(1)).upright()])
     assert joined.labels.tolist() == [3, 0]
     assert torch.equal(joined.corners[0], found.corners[3])
-    assert shapes(joined)[1].equals(shapely.box(*boxes[0].tolist()))
+    assert shapes(joined)[1].equals(shapely.box(*found.boxes[0].tolist()))
 
 
 @pytest.mark.parametrize("matrix", MAPS)

@@ -121,6 +121,13 @@ def test_a_full_gpu_gets_one_message(rsdet, monkeypatch):
     assert "--batch" in error
 
 
+@pytest.mark.parametrize("allocate", [torch.empty, bytearray])
+def test_running_out_of_memory_on_a_cpu_gets_one_message(rsdet, monkeypatch, allocate):
+    monkeypatch.setattr("rsdet_reference.training.train", lambda *_, **__: allocate(2**60))
+    status, _, error = rsdet("train", "data")
+    assert (status, len(error.splitlines()), "out of memory" in error) == (1, 1, True)
+
+
 def test_python_dash_m():
     result = subprocess.run(
         [sys.executable, "-m", "rsdet_reference", "--help"], capture_output=True

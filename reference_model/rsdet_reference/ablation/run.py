@@ -112,7 +112,7 @@ def ablate(
 
 def _begin(out: Path, settings: Settings, data: Dataset, split: Split) -> dict[str, Any]:
     """What all the runs share. Runs from other settings must not come into one table."""
-    scored = [[part.tolist() for part in s.objects] for s in data.require_split(split)]
+    scored = [s.objects.as_lists() for s in data.require_split(split)]
     shared = asdict(settings) | asdict(settings.recipe) | {"split": split}
     files = {name: [file_key(sample.path) for sample in data.split(name)] for name in SPLITS}
     shared["data"] = text_hash(fingerprint(data), files, scored)

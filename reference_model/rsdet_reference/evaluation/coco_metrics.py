@@ -4,19 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-import torch
-from faster_coco_eval import COCO, COCOeval_faster
-from torch import Tensor
 
-from rsdet_reference.boxes import AREA_LIMITS, Detections, Objects, Shapes
-from rsdet_reference.data import Sample
-from rsdet_reference.evaluation.matching import IOU, as_found, overlaps_by_class
+from rsdet_reference.boxes import AREA_LIMITS
+from rsdet_reference.evaluation.matching import Comparison, Pairs, greedy
 
 COCO_CAP = 100
-_CROWD, _DIFFICULT = 1, 2
+_IOUS, _RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
 _AREAS = [(0, math.inf), *pairwise((0, *AREA_LIMITS, math.inf))]  # all, then by size
 
 
@@ -30,67 +25,54 @@ class CocoMetrics:
     max_detections: int  # for each image and class
 
 
-class _Evaluator(COCOeval_faster):
-    """COCO's matching and averaging, on the overlap of polygons where objects have corners."""
-
-    images: list[tuple[Detections, tuple[Objects, Tensor]]]
-
-    def computeIoU(self, image_id: int, category: int) -> Any:
-        found, (objects, kinds) = self.images[image_id - 1]
-        if objects.corners is None:
-            return super().computeIoU(image_id, category)
-        found = found.select(found.labels == category - 1)
-        found = found.select(found.scores.argsort(descending=True, stable=True))
-        found = found.select(slice(self.params.maxDets[-1]))
-        own = objects.labels == category - 1
-        if not (len(found.labels) and own.any()):
-            return []
-        objects = objects.select(own)
-        common, areas = found.intersections(objects), found.areas()[:, None]
-        unions = torch.where(kinds[own] == _CROWD, areas, areas + objects.areas() - common)
-        return (common / unions).nan_to_num().double().numpy()
-
-
-def coco_metrics(
-    samples: Sequence[Sample], found: Sequence[Detections], num_classes: int
-) -> CocoMetrics:
-    precision = precision_table(samples, found, num_classes, _AREAS, [1] * len(samples))
+def coco_metrics(compared: Comparison) -> CocoMetrics:
+    precision = precision_table(compared, _AREAS, np.ones(len(compared.pixels)))
     any_size = precision[..., 0]
     summary = {"AP": average(any_size), "AP50": average(any_size[0]), "AP75": average(any_size[5])}
     summary |= {f"AP{size}": average(precision[..., i]) for i, size in enumerate("sml", start=1)}
     per_class = [
         {"AP": average(any_size[:, :, label]), "AP50": average(any_size[0, :, label])}
-        for label in range(num_classes)
+        for label in range(compared.num_classes)
     ]
-    return CocoMetrics(summary, per_class, any_size[0].T, _cap(samples))
+    return CocoMetrics(summary, per_class, any_size[0].T, _cap(compared))
 
 
 def precision_table(
-    samples: Sequence[Sample],
-    found: Sequence[Detections],
-    num_classes: int,
-    areas: Sequence[tuple[float, float]],
-    units: Sequence[int],
+    compared: Comparison, areas: Sequence[tuple[float, float]], units: np.ndarray
 ) -> np.ndarray:
     """Precision by IoU (0.5 to 0.95), recall, class and range of area; -1 where undefined.
 
     `units` gives, for each image, the pixels in one unit of area.
     """
-    pairs = zip(as_found(samples, found), found, strict=True)
-    truth = [_truth(sample, own, num_classes) for sample, own in pairs]
-    evaluator = _Evaluator(
-        _as_coco(truth, "iscrowd", num_classes, units),
-        _as_coco([(own, own.scores) for own in found], "score", num_classes, units),
-        "bbox",
-        print_function=lambda *_: None,
-    )
-    evaluator.images = list(zip(found, truth, strict=True))
-    evaluator.params.maxDets = [_cap(samples)]
-    evaluator.params.areaRng = [list(limits) for limits in areas]
-    evaluator.params.areaRngLbl = [str(limits) for limits in areas]
-    evaluator.evaluate()
-    evaluator.accumulate()
-    return evaluator.eval["precision"][..., 0]
+    found, objects, classes = compared.found, compared.objects, compared.num_classes
+    found_areas = found.areas().numpy() / units[compared.image_of_found]
+    true_areas = objects.areas().numpy() / units[compared.image_of_object]
+    capped = _ranks(compared) < _cap(compared)
+    order = compared.best_first[capped[compared.best_first]]
+    by_class = [order[found.labels.numpy()[order] == label] for label in range(classes)]
+    pairs = _with_excuses(compared)
+    pairs = pairs.select(capped[pairs.found])
+
+    table = np.full((len(_IOUS), len(_RECALLS), classes, len(areas)), -1.0)
+    for size, (low, high) in enumerate(areas):
+        wanted = np.zeros(len(true_areas) + len(found_areas), bool)
+        wanted[: len(true_areas)] = in_range = (true_areas >= low) & (true_areas <= high)
+        totals = np.bincount(objects.labels.numpy()[in_range], minlength=classes)
+        for step, iou in enumerate(_IOUS if totals.any() else ()):
+            close = pairs.select(pairs.overlaps >= iou)
+            matches = greedy(close, len(found_areas), last=~wanted[close.true])
+            hits = (matches >= 0) & wanted[matches]
+            counts = hits | ((matches < 0) & (found_areas >= low) & (found_areas <= high))
+            for label in np.flatnonzero(totals):
+                own = by_class[label][counts[by_class[label]]]
+                table[step, :, label, size] = _precisions(hits[own], totals[label])
+    return table
+
+
+def best_precisions(hits: np.ndarray) -> np.ndarray:
+    """At each hit among detections that come best first, the best precision from there on."""
+    ranks = np.flatnonzero(hits) + 1
+    return np.maximum.accumulate((np.arange(1, len(ranks) + 1) / ranks)[::-1])[::-1]
 
 
 def average(precision: np.ndarray) -> float | None:
@@ -98,42 +80,27 @@ def average(precision: np.ndarray) -> float | None:
     return float(defined.mean()) if defined.size else None
 
 
-def _cap(samples: Sequence[Sample]) -> int:
+def _precisions(hits: np.ndarray, objects: int) -> np.ndarray:
+    best = best_precisions(hits)
+    return np.append(best, 0)[np.searchsorted(np.arange(1, len(best) + 1) / objects, _RECALLS)]
+
+
+def _cap(compared: Comparison) -> int:
     # With COCO's fixed cap, a perfect detector would lose recall on a crowded image.
-    return max(COCO_CAP, *(len(sample.objects.labels) for sample in samples))
+    return int(np.bincount(compared.image_of_object).max(initial=COCO_CAP))
 
 
-def _truth(sample: Sample, found: Detections, num_classes: int) -> tuple[Objects, Tensor]:
-    """The objects, and their kinds.
-
-    By VOC's rule a difficult object excuses every detection that matches it. COCO's evaluator lets
-    it excuse one, so it gets a copy for each.
-    """
-    difficult = sample.difficult_objects
-    copies = (overlaps_by_class(found, difficult) >= IOU - 1e-3).sum(dim=0)
-    repeated = difficult.select(torch.repeat_interleave(copies))
-    kinds = {0: sample.objects, _CROWD: sample.crowds(num_classes), _DIFFICULT: repeated}
-    marks = torch.cat([torch.full_like(own.labels, kind) for kind, own in kinds.items()])
-    return Objects.join(kinds.values()), marks
+def _ranks(compared: Comparison) -> np.ndarray:
+    """Each detection's place among those of its image and class."""
+    groups = compared.image_of_found * compared.num_classes + compared.found.labels.numpy()
+    order, ranks = np.argsort(groups, kind="stable"), np.empty(len(groups), int)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return ranks
 
 
-def _as_coco(
-    images: Sequence[tuple[Shapes, Tensor]], key: str, num_classes: int, units: Sequence[int]
-) -> COCO:
-    annotations: list[dict[str, Any]] = []
-    for image_id, ((own, values), unit) in enumerate(zip(images, units, strict=True), start=1):
-        own = own.double()
-        parts = own.boxes, own.areas(), own.labels, values
-        for (x1, y1, x2, y2), area, label, value in zip(*(p.tolist() for p in parts), strict=True):
-            ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": label + 1}
-            shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": area / unit}
-            if (key, value) == ("iscrowd", _DIFFICULT):  # in no range of area, and so ignored
-                shape["area"], value = -1, 0
-            annotations.append({**ids, **shape, "iscrowd": 0, key: value})
-    return COCO(
-        {
-            "images": [{"id": image_id} for image_id in range(1, len(images) + 1)],
-            "categories": [{"id": label + 1} for label in range(num_classes)],
-            "annotations": annotations,
-        }
-    )
+def _with_excuses(compared: Comparison) -> Pairs:
+    """A crowd or a difficult object excuses any number of detections, so each gets its own copy."""
+    overlaps = np.maximum(compared.on_difficult, compared.on_crowd)
+    rows = np.flatnonzero(overlaps)
+    excuses = rows, len(compared.image_of_object) + rows, overlaps[rows]
+    return Pairs(*map(np.concatenate, zip(compared.pairs_by_class, excuses, strict=True)))

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageOps
 from rsdet_reference.boxes import Detections
 from rsdet_reference.data import Dataset, Sample
 from rsdet_reference.errors import InputError, require_geo
-from rsdet_reference.evaluation.matching import FALSE_ALARM, HIT, MISS, OUTCOMES, Judged
+from rsdet_reference.evaluation.tally import FALSE_ALARM, HIT, MISS, OUTCOMES, Judged
 from rsdet_reference.geo.map_boxes import on_one_map, write_boxes
 from rsdet_reference.imagery import Window
 from rsdet_reference.imagery.drawing import COLOURS, draw_boxes, draw_region, preview, save_picture
@@ -69,8 +69,8 @@ def _views(sample: Sample, judged: Judged) -> Iterator[_View]:
     grid = tile_grid(*sample.shape, side, 0)
     cells = (judged.shapes.centres() // side).long().clamp(min=0)
     cells = cells.minimum(torch.tensor([len(grid[0]), len(grid)]) - 1)
-    for cell in cells.unique(dim=0):
-        rows = (cells == cell).all(dim=1)
+    used, which, sizes = cells.unique(dim=0, return_inverse=True, return_counts=True)
+    for cell, rows in zip(used, which.argsort(stable=True).split(sizes.tolist()), strict=True):
         own = Judged(judged.shapes.select(rows), judged.outcomes[rows])
         yield _View(int((own.outcomes != HIT).sum()), sample, grid[cell[1]][cell[0]], own)
 

@@ -17,16 +17,10 @@ from rsdet_reference.errors import InputError
 from rsdet_reference.evaluation.coco_metrics import CocoMetrics, coco_metrics
 from rsdet_reference.evaluation.error_views import save_errors
 from rsdet_reference.evaluation.held_out import scored_images
-from rsdet_reference.evaluation.matching import (
-    FALSE_ALARM,
-    IOU,
-    MISS,
-    Tally,
-    hits_and_alarms,
-    tally,
-)
+from rsdet_reference.evaluation.matching import IOU, Comparison, compare
 from rsdet_reference.evaluation.plots import ByScore, save_plots
 from rsdet_reference.evaluation.size_metrics import metrics_by_share, share_of
+from rsdet_reference.evaluation.tally import FALSE_ALARM, MISS, Tally, tally
 from rsdet_reference.evaluation.voc_metrics import voc_metrics
 from rsdet_reference.files import writing
 from rsdet_reference.imagery import open_scene
@@ -43,12 +37,18 @@ class Evaluation:
     split: Split
     name: str  # of the split, or of the list or folder that was scored as the test
     coco: CocoMetrics
-    threshold: float  # the lowest score that `tally` and the miss rates count
+    thresholds: list[float]  # for each class, the lowest score that `tally` counts
     tally: Tally
     by_size: dict[str, dict[str, float | None]]
     images_per_second: float
     voc: dict[str, float | None]
     found: list[Detections] = field(repr=False)  # for each image, also below the threshold
+    compared: Comparison = field(repr=False)
+
+    @property
+    def threshold(self) -> float:
+        """The lowest of the classes' thresholds."""
+        return min(self.thresholds)
 
     def report(self) -> dict[str, Any]:
         """The figures as `rsdet eval --json` prints them."""
@@ -81,7 +81,7 @@ class Evaluation:
             "per_class": [
                 {"class": name, "category_id": category, "objects": objects[label]}
                 | self.coco.per_class[label]
-                | {"counted": counted[label]}
+                | {"threshold": self.thresholds[label], "counted": counted[label]}
                 | {"count_error": share_of(counted[label] - objects[label], objects[label])}
                 for label, (name, category) in enumerate(classes)
             ],
@@ -91,10 +91,14 @@ class Evaluation:
     def save_plots(self, folder: str | os.PathLike[str]) -> None:
         """Write precision_recall.png and confusion_matrix.png."""
         names, confusion = self.dataset.class_names, self.tally.confusion.numpy()
-        samples, objects = self.dataset.split(self.split), len(self.tally.found)
-        scores, hits = (part.numpy() for part in hits_and_alarms(samples, self.found, len(names)))
-        by_score = ByScore(scores, hits.cumsum(), objects)
-        save_plots(Path(folder), names, self.coco.curves, by_score, confusion, self.threshold)
+        compared, report = self.compared, self.report()
+        order = compared.best_first[compared.counts[compared.best_first]]
+        hits = (compared.matches[order] >= 0).cumsum()
+        by_score = ByScore(compared.found.scores.numpy()[order], hits, len(self.tally.found))
+        point = report["recall"], report["precision"]
+        save_plots(
+            Path(folder), names, self.coco.curves, by_score, confusion, point, self.thresholds
+        )
 
     def save_errors(self, folder: str | os.PathLike[str]) -> None:
         """Draw hits, misses and false alarms, worst image first, and map them where possible."""
@@ -130,22 +134,31 @@ def evaluate(
         split: By default test, or else val. It may also be train, or a list or folder of the
             dataset, such as test_inshore.
         threshold: The lowest score that counts for precision, recall and the miss rates; by
-            default the model's own.
+            default each class has its own.
         reading: Options of `read_dataset`, such as `labels` or `splits`.
     """
     if not isinstance(detector, Detector):
         detector = Detector.load(detector)
-    threshold = detector.lowest_score(threshold)
+    lowest = detector.lowest_scores(threshold)
     data, scored = scored_images(data, detector.card, split, **reading)
     samples, classes = data.require_split(scored), len(data.class_names)
     found = find_candidates(detector, data, samples)
-    confident = [image.select(image.scores >= threshold) for image in found]
-    counts = tally(samples, confident, classes)
-    by_size = metrics_by_share(samples, found, counts.found, classes)
-    speed = _images_per_second(detector, samples[:_TIMED_IMAGES], threshold)
-    coco = coco_metrics(samples, found, classes)
-    voc, name = voc_metrics(samples, found, classes), split or scored
-    return Evaluation(data, scored, name, coco, threshold, counts, by_size, speed, voc, found)
+    own = dict(zip(_label_map(detector, data, samples).tolist(), lowest, strict=True))
+    thresholds = [own.get(label, max(lowest)) for label in range(classes)]
+    counts = tally(compared := compare(samples, found, classes), thresholds)
+    return Evaluation(
+        data,
+        scored,
+        split or scored,
+        coco_metrics(compared),
+        thresholds,
+        counts,
+        metrics_by_share(compared, counts.found),
+        _images_per_second(detector, samples[:_TIMED_IMAGES], lowest),
+        voc_metrics(compared),
+        found,
+        compared,
+    )
 
 
 def score_detections(
@@ -158,8 +171,8 @@ def score_detections(
         found: For each of them its detections, with the dataset's labels. If they have corners,
             they are scored by the overlap of polygons.
     """
-    coco = coco_metrics(samples, found, num_classes)
-    return coco.summary | voc_metrics(samples, found, num_classes)
+    compared = compare(samples, found, num_classes)
+    return coco_metrics(compared).summary | voc_metrics(compared)
 
 
 def average_precisions(
@@ -167,7 +180,7 @@ def average_precisions(
 ) -> dict[str, float | None]:
     """COCO's six figures alone."""
     found = find_candidates(detector, data, samples)
-    return coco_metrics(samples, found, len(data.class_names)).summary
+    return coco_metrics(compare(samples, found, len(data.class_names))).summary
 
 
 def find_candidates(detector: Detector, data: Dataset, samples: list[Sample]) -> list[Detections]:
@@ -181,14 +194,14 @@ def find_candidates(detector: Detector, data: Dataset, samples: list[Sample]) ->
     return found
 
 
-def _images_per_second(detector: Detector, samples: Sequence[Sample], threshold: float) -> float:
+def _images_per_second(detector: Detector, samples: Sequence[Sample], lowest: list[float]) -> float:
     """At batch 1, from pixels in memory to boxes on the CPU, by the median image."""
     seconds = []
     for sample in samples:
         with open_scene(sample.path) as scene:
             scene.overview(max(sample.shape), [1])  # decodes a picture
             started = time.perf_counter()
-            detector.run(scene, threshold, {}, sample.region)
+            detector.run(scene, lowest, {}, sample.region)
         seconds.append(time.perf_counter() - started)
         if sum(seconds) > _MOST_TIMED_SECONDS:
             break

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 
 from rsdet_reference.files import save_figure
 from rsdet_reference.imagery.lettering import lettering_of
+from rsdet_reference.tables import scores_in_words
 
 
 class ByScore(NamedTuple):
@@ -36,8 +37,11 @@ def save_plots(
     curves: np.ndarray,
     by_score: ByScore,
     confusion: np.ndarray,
-    threshold: float,
+    point: tuple[float | None, float | None],
+    thresholds: Sequence[float],
 ) -> None:
+    """`point` is the recall and precision at the classes' thresholds."""
+    at = scores_in_words(thresholds)
     folder.mkdir(parents=True, exist_ok=True)
     lettering = lettering_of(*names)
     fontManager.addfont(lettering.font_file)  # matplotlib's own list may be older than the font
@@ -45,8 +49,8 @@ def save_plots(
     # A $ in a class name is a $.
     with matplotlib.rc_context({"text.parse_math": False, "font.family": families}):
         figures = {
-            "precision_recall.png": _precision_recall(lettering.names, curves, by_score, threshold),
-            "confusion_matrix.png": _confusion_matrix(lettering.names, confusion, threshold),
+            "precision_recall.png": _precision_recall(lettering.names, curves, by_score, point, at),
+            "confusion_matrix.png": _confusion_matrix(lettering.names, confusion, at),
         }
         for name, figure in figures.items():
             figure.text(0, -0.1, "\n".join(lettering.drawn_legend), va="top")
@@ -54,7 +58,7 @@ def save_plots(
 
 
 def _precision_recall(
-    names: Sequence[str], curves: np.ndarray, by_score: ByScore, threshold: float
+    names: Sequence[str], curves: np.ndarray, by_score: ByScore, point: Any, at: str
 ) -> Figure:
     figure = Figure(figsize=(6, 5))
     axes = figure.add_subplot(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
@@ -64,8 +68,9 @@ def _precision_recall(
     if lines:
         lines += axes.plot(recall, curves[present].mean(axis=0), "k", linewidth=2.5)
         labels.append(f"all classes {100 * curves[present].mean():.1f}")
-    lines += _mark_scores(axes, by_score, threshold)
-    labels += ["all objects, at each score", f"threshold {threshold:g}"]
+    lines += _mark_scores(axes, by_score)
+    lines += axes.plot(*np.array(point, float), "r*", markersize=14, clip_on=False)
+    labels += ["all objects, at each score", f"at {at}"]
     columns = 1 + len(lines) // 25
     axes.legend(lines, labels, title="AP50", loc="upper left", bbox_to_anchor=(1, 1), ncols=columns)
     axes.set_title("Precision and recall at IoU 0.5")
@@ -73,7 +78,7 @@ def _precision_recall(
     return figure
 
 
-def _mark_scores(axes: Axes, by_score: ByScore, threshold: float) -> list[Line2D]:
+def _mark_scores(axes: Axes, by_score: ByScore) -> list[Line2D]:
     """What each threshold would give, over all objects and without AP's smoothing."""
     curve = np.array([by_score.at(score) for score in np.linspace(0, 1, 201)])
     lines, last = axes.plot(*curve.T, ":", color="dimgrey"), (np.inf, np.inf)
@@ -81,10 +86,10 @@ def _mark_scores(axes: Axes, by_score: ByScore, threshold: float) -> list[Line2D
         if math.dist(point := by_score.at(score), last) > 0.06:  # or the texts would overlap
             axes.plot(*(last := point), "o", color="dimgrey", markersize=4)
             axes.annotate(f"{score:g}", point, (-4, -11), textcoords="offset points", ha="right")
-    return lines + axes.plot(*by_score.at(threshold), "r*", markersize=14, clip_on=False)
+    return lines
 
 
-def _confusion_matrix(names: Sequence[str], confusion: np.ndarray, threshold: float) -> Figure:
+def _confusion_matrix(names: Sequence[str], confusion: np.ndarray, at: str) -> Figure:
     side = min(2.5 + 0.4 * len(confusion), 30)
     figure = Figure(figsize=(side, side))
     axes = figure.add_subplot(xlabel="detected as", ylabel="true class")
@@ -95,5 +100,5 @@ def _confusion_matrix(names: Sequence[str], confusion: np.ndarray, threshold: fl
     for row, column in zip(*confusion.nonzero(), strict=True):
         colour = "white" if shares[row, column] > 0.5 else "black"
         axes.text(column, row, str(confusion[row, column]), color=colour, ha="center", va="center")
-    axes.set_title(f"Counts at IoU 0.5 and score {threshold:g}")
+    axes.set_title(f"Counts at IoU 0.5 and {at}")
     return figure

@@ -1,58 +1,99 @@
-"""Choosing the score from which a detection counts as an object."""
+"""Choosing the scores from which a detection counts as an object."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
-import torch
 
-from rsdet_reference.boxes import Detections
 from rsdet_reference.data import Sample
 from rsdet_reference.data.loading.tiles import inputs_in_a_scan, tile_of
 from rsdet_reference.errors import InputError
-from rsdet_reference.evaluation.matching import hits_and_alarms
-from rsdet_reference.geo.regions import as_region
+from rsdet_reference.evaluation.matching import Comparison, compare
+from rsdet_reference.geo.regions import as_region, centres_of
 from rsdet_reference.imagery import Shape, Window
+from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.inference import Detector
+from rsdet_reference.models.weights import ModelCard
 
 _LEAST_F1 = 0.1  # below it a model has learned too little for its scores to mean anything
 _LOWEST_SCORE = 0.01
-_TILES_A_SIDE = 3  # about four with their overlap
+_TILES_A_SIDE = 2  # of a part of a scene
 
 
-def best_threshold(
-    samples: Sequence[Sample], found: Sequence[Detections], num_classes: int
-) -> float | None:
-    """The score with the best F1 at IoU 0.5, midway between those of two detections."""
-    scores, hits = hits_and_alarms(samples, found, num_classes)
-    objects = sum(len(sample.objects.labels) for sample in samples)
-    f1 = 2 * hits.cumsum(0) / (torch.arange(1, len(scores) + 1) + objects)
-    following = torch.cat([scores, scores.new_zeros(1)])[1:]
-    f1[scores == following] = 0  # no threshold lies between equal scores
+def with_thresholds(
+    card: ModelCard, compared: Comparison, weights: np.ndarray | None = None
+) -> ModelCard:
+    """For each class the score at which it has as many detections as objects.
+
+    Its misses and false alarms then cancel, so that its count is unbiased. A class without
+    objects has the one score with the best F1 over all classes, or more if that gives false alarms.
+    `weights` says for how many images each one stands.
+    """
+    weights = np.ones(len(compared.pixels)) if weights is None else weights
+    order = compared.best_first[compared.counts[compared.best_first]]
+    scores, labels = (own.numpy()[order] for own in (compared.found.scores, compared.found.labels))
+    shares, classes = weights[compared.image_of_found[order]], compared.num_classes
+    objects = np.bincount(compared.objects.labels, weights[compared.image_of_object], classes)
+
+    cuts, counted, hits = _cuts(scores, shares, shares * (compared.matches[order] >= 0))
+    f1 = 2 * hits / (counted + objects.sum())
     if not len(f1) or f1.max() < _LEAST_F1:
-        return None
-    return float(f"{(scores + following)[f1.argmax()] / 2:.4g}")
+        return replace(card, threshold=None, thresholds=None)
+    for_all, by_class = cuts[f1.argmax()], []
+    for label, wanted in enumerate(objects):
+        cuts, counted = _cuts(own := scores[labels == label], shares[labels == label])
+        if wanted and len(cuts):
+            by_class.append(cuts[abs(counted - wanted).argmin()])
+        else:
+            by_class.append(max(for_all, min(1, 1.01 * own.max(initial=0))))
+    shortened = [float(f"{score:.4g}") for score in (for_all, *by_class)]
+    return replace(card, threshold=shortened[0], thresholds=shortened[1:])
 
 
-def threshold_on(detector: Detector, samples: Sequence[Sample], most_inputs: int) -> float | None:
-    """From a random few of these images, and a part of each large scene, so that it is quick."""
-    parts, found, inputs = [], [], 0.0
-    for index in np.random.default_rng(0).permutation(len(samples)):
-        tile = tile_of(sample := samples[index], detector.card.scale) or sample.shape
-        part = sample.within(as_region(_window_on_objects(sample, tile)))
+def with_thresholds_on(detector: Detector, samples: Sequence[Sample], inputs: int) -> ModelCard:
+    """From a random few of these images, or of the parts of large scenes, so that it is quick.
+
+    Those with rare classes are drawn more often and then count for less (priority sampling).
+    """
+    card, classes = detector.card, len(detector.class_names)
+    parts = [part for sample in samples for part in _parts_of(sample, card.scale)]
+    totals = np.bincount(np.concatenate([labels for *_, labels in parts]), minlength=classes)
+    chances = np.array([1 / len(parts) + (1 / totals[labels]).sum() for *_, labels in parts])
+    lots = np.random.default_rng(0).random(len(parts)) / chances
+    drawn, found, limit = {}, [], np.inf
+    for index in np.argsort(lots):
+        if inputs <= 0:
+            limit = lots[index]
+            break
+        part = parts[index][0].within(as_region(parts[index][1]))
         try:
-            found.append(detector.run(part.path, _LOWEST_SCORE, {}, part.region))
+            found.append(detector.run(part.path, [_LOWEST_SCORE] * classes, {}, part.region))
         except InputError:  # such as one too dark to tell its unit; it must not end a run
             continue
-        parts.append(part)
-        if (inputs := inputs + inputs_in_a_scan(part, detector.card.scale)) >= most_inputs:
-            break
-    return best_threshold(parts, found, len(detector.class_names)) if parts else None
+        drawn[index], inputs = part, inputs - inputs_in_a_scan(part, card.scale)
+    if not drawn:
+        return card
+    weights = 1 / np.minimum(1, limit * chances[list(drawn)])
+    return with_thresholds(card, compare(list(drawn.values()), found, classes), weights)
 
 
-def _window_on_objects(sample: Sample, tile: Shape) -> Window:
-    whole = np.array(sample.shape[::-1])
-    sides = whole.clip(max=_TILES_A_SIDE * np.array(tile[::-1]))
-    centres = sample.labelled.centres().numpy()
-    middle = centres[len(centres) // 2] if len(centres) else 0
-    corner = (middle - sides // 2).clip(0, whole - sides).astype(int)
-    return Window(*corner.tolist(), *sides.tolist())
+def _cuts(scores: np.ndarray, *amounts: np.ndarray) -> list[np.ndarray]:
+    """The thresholds midway between scores that come best first, and the sums above each."""
+    following = np.append(scores[1:], 0)[: len(scores)]
+    apart = scores > following
+    return [(scores + following)[apart] / 2, *(own.cumsum()[apart] for own in amounts)]
+
+
+def _parts_of(sample: Sample, scale: Scale | None) -> Iterator[tuple[Sample, Window, np.ndarray]]:
+    """Windows that divide an image, each with the labels of the objects in it."""
+    tile: Shape = tile_of(sample, scale) or sample.shape
+    height, width = (_TILES_A_SIDE * max(1, side) for side in tile)
+    rows, columns = -(-sample.shape[0] // height), -(-sample.shape[1] // width)
+    objects = sample.objects
+    x, y = (centres_of(objects) // [width, height]).clip(0, [columns - 1, rows - 1]).T
+    order = np.argsort(cells := y * columns + x, kind="stable")
+    starts = np.searchsorted(cells[order], np.arange(1, rows * columns))
+    for cell, labels in enumerate(np.split(objects.labels.numpy()[order], starts)):
+        window = Window(cell % columns * width, cell // columns * height, width, height)
+        if rows and (sample.region is None or sample.region.intersects(as_region(window))):
+            yield sample, window, labels

@@ -1,31 +1,22 @@
 """Pascal VOC's AP50, which papers on DOTA and SSDD report."""
 
-from collections.abc import Sequence
 from statistics import fmean
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from rsdet_reference.boxes import Detections, Objects
-from rsdet_reference.data import Sample
-from rsdet_reference.evaluation.matching import IOU, as_found, on_a_crowd, overlaps_by_class
+from rsdet_reference.evaluation.coco_metrics import best_precisions
+from rsdet_reference.evaluation.matching import IOU, Comparison
 
 
-def voc_metrics(
-    samples: Sequence[Sample], found: Sequence[Detections], num_classes: int
-) -> dict[str, float | None]:
+def voc_metrics(compared: Comparison) -> dict[str, float | None]:
     """The precision at 11 recalls from 0 to 1, and the area under the whole curve."""
-    pairs = zip(as_found(samples, found), found, strict=True)
-    judged = zip(*(_judged(sample, own, num_classes) for sample, own in pairs), strict=True)
-    scores, labels, hits = map(torch.cat, judged)
-    order = scores.argsort(descending=True, stable=True)
-    present, counts = torch.cat([s.objects.labels for s in samples]).unique(return_counts=True)
+    hits, counts = _judged(compared)
+    order = compared.best_first[counts[compared.best_first]]
+    labels, totals = compared.found.labels.numpy()[order], np.bincount(compared.objects.labels)
     eleven, every = [], []
-    for label, count in zip(present, counts.tolist(), strict=True):
-        own = hits[order][labels[order] == label]
-        precision = own.cumsum(0).double() / torch.arange(1, len(own) + 1)
-        best = precision.flip(0).cummax(0).values.flip(0)[own].tolist()  # at each object found
-        best += [0] * (count - len(best))
+    for label in np.flatnonzero(totals):
+        best, count = best_precisions(hits[order[labels == label]]), totals[label]
+        best = np.pad(best, (0, count - len(best)))
         eleven.append(fmean(best[max(0, -(-tenths * count // 10) - 1)] for tenths in range(11)))
         every.append(fmean(best))
     return {
@@ -34,19 +25,17 @@ def voc_metrics(
     }
 
 
-def _judged(sample: Sample, found: Detections, num_classes: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The scores and labels of the detections that count, and whether each is a hit.
+def _judged(compared: Comparison) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each detection is a hit, and whether it counts.
 
-    Unlike in COCO, a detection has only the object that it overlaps most, even if that is taken.
+    Unlike in COCO, a detection has only the object that it overlaps most, even if that is taken,
+    and the overlap must lie above the limit.
     """
-    found = found.select(found.scores.argsort(descending=True, stable=True))
-    objects = sample.objects
-    overlaps = overlaps_by_class(found, Objects.join([objects, sample.difficult_objects]))
-    # The first column stands for no object, and wins unless an overlap is above the limit.
-    nearest = torch.cat([overlaps.new_full((len(overlaps), 1), IOU), overlaps], 1).argmax(1) - 1
-    firsts = {match: row for row, match in reversed(list(enumerate(nearest.tolist())))}
-    hits = torch.zeros(len(nearest), dtype=torch.bool)
-    hits[[row for match, row in firsts.items() if 0 <= match < len(objects.labels)]] = True
-    excused = (nearest >= len(objects.labels)) | on_a_crowd(found, sample.crowds(num_classes))
-    counts = hits | ~excused
-    return found.scores[counts], found.labels[counts], hits[counts]
+    pairs, difficult = compared.pairs_by_class, compared.on_difficult
+    pairs = pairs.select((pairs.overlaps > IOU) & (pairs.overlaps >= difficult[pairs.found]))
+    pairs = pairs.select(np.lexsort((pairs.true, -pairs.overlaps, pairs.found)))
+    nearest = pairs.select(np.unique(pairs.found, return_index=True)[1])
+    hits, excused = np.zeros(len(difficult), bool), difficult > IOU
+    hits[nearest.found[np.unique(nearest.true, return_index=True)[1]]] = True
+    excused[nearest.found] = False
+    return hits, hits | ~(excused | (compared.on_crowd >= IOU))

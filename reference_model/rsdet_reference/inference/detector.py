@@ -28,6 +28,8 @@ from rsdet_reference.models import DetectionModel
 from rsdet_reference.models.base import Proposer
 from rsdet_reference.models.weights import ModelCard, load_model, weights_file
 
+Thresholds = Sequence[float] | None  # for each class; None keeps all that AP needs
+
 
 class Detector:
     """Finds objects in images of any size. It holds a fused copy of a PyTorch model."""
@@ -87,21 +89,28 @@ class Detector:
 
     @property
     def threshold(self) -> float:
-        """The score that training chose, or else 0.3 for a DETR and 0.25 for a YOLO."""
+        """One score for all classes: training's best, or else 0.3 for a DETR and 0.25 for a YOLO."""
         return self.card.threshold or self.model.default_threshold
 
-    def lowest_score(self, threshold: float | None) -> float:
-        """The given threshold, checked, or else the model's own."""
-        return self.threshold if threshold is None else check_threshold(threshold)
+    @property
+    def thresholds(self) -> list[float]:
+        """For each class the lowest score that `predict` keeps, so that its count is unbiased."""
+        return list(self.card.thresholds or [self.threshold] * len(self.class_names))
+
+    def lowest_scores(self, threshold: float | None) -> list[float]:
+        """The given threshold for every class, or else each one's own."""
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise InputError(f"threshold must be from 0 to 1, got {threshold}")
+        return [own if threshold is None else threshold for own in self.thresholds]
 
     def predict(self, image: ImageLike, threshold: float | None = None) -> Detections:
         """The objects that score at least `threshold`, in the image's own pixels, on the CPU.
 
-        By default the threshold is the model's own. An image of another size or resolution than
+        By default each class has its own threshold. An image of another size or resolution than
         those of training is tiled or padded, so that its objects have the size that they had there.
         An oriented model gives rectangles as `.corners`, and their upright hulls as `.boxes`.
         """
-        return self.run(image, self.lowest_score(threshold), {})
+        return self.run(image, self.lowest_scores(threshold), {})
 
     def candidates(self, image: ImageLike, region: Region | None = None) -> Detections:
         """Like `predict`, with the unlikely objects that average precision needs."""
@@ -117,7 +126,7 @@ class Detector:
     def run(
         self,
         image: ImageLike,
-        threshold: float | None,
+        thresholds: Thresholds,
         by_tile: ByTile,
         region: Region | None = None,
     ) -> Detections:
@@ -125,17 +134,17 @@ class Detector:
 
         With a region, only its tiles are scanned, and only the objects centred in it are kept.
         """
-        found = self._scan(image, threshold, by_tile, region)
+        found = self._scan(image, thresholds, by_tile, region)
         return found if region is None else found.select(torch.from_numpy(holds(region, found)))
 
     def _scan(
-        self, image: ImageLike, threshold: float | None, by_tile: ByTile, region: Region | None
+        self, image: ImageLike, thresholds: Thresholds, by_tile: ByTile, region: Region | None
     ) -> Detections:
         with open_scene(image) as scene:
             bands = self.card.bands.for_scene(scene, self.options.bands)
             bands.check_values(scene)
             view, shape = self._input_for(scene, tile := self.tile_for(scene))
-            detect = partial(self._detect, view=view, shape=shape, threshold=threshold)
+            detect = partial(self._detect, view=view, shape=shape, thresholds=thresholds)
             read = partial(bands.read, scene)
             if not tile:
                 return next(detect([read(scene.whole)]))
@@ -159,10 +168,10 @@ class Detector:
         return view, (height, width)
 
     def _detect(
-        self, tiles: Sequence[Tile], view: Shape, shape: Shape, threshold: float | None
+        self, tiles: Sequence[Tile], view: Shape, shape: Shape, thresholds: Thresholds
     ) -> Iterator[Detections]:
         """Each tile is padded to `view`, and then resized to `shape`."""
-        lowest = None if threshold is None else min(threshold, self.threshold)
+        lowest = min(*thresholds, self.threshold) if thresholds else None
         crowds = Crowds(self.model.config.queries, self.threshold)
         ground = cache(ground_of)
 
@@ -176,7 +185,7 @@ class Detector:
         for tile, first in zip(tiles, firsts, strict=True):
             whole = Window(0, 0, *tile[1].shape[::-1])
             found = crowds.completed(self._within(first, tile, whole), whole, partial(look, tile))
-            yield found.select(found.scores >= (threshold or 0))
+            yield found.select(found.reach(thresholds)) if thresholds else found
 
     @torch.no_grad()
     def _propose(
@@ -192,9 +201,3 @@ class Detector:
         found = found.shifted(-window.left, -window.top).clipped(window.width, window.height)
         found = on_data(found.select((found.sizes() > 0).all(dim=1)), cut(tile[1], window))
         return found.without_doubles(nms) if (nms := self.options.nms) else found
-
-
-def check_threshold(threshold: float) -> float:
-    if not 0 <= threshold <= 1:
-        raise InputError(f"threshold must be from 0 to 1, got {threshold}")
-    return threshold

@@ -69,14 +69,14 @@ def predict_files(
     the images and tiles that an earlier call has done in `out` are kept. With `zones`, a layer of
     polygons, only their ground is scanned, and the objects in each are counted.
     """
-    threshold = detector.lowest_score(threshold)
+    thresholds = detector.lowest_scores(threshold)
     if resume and (overwrite or not out):
         raise InputError("--resume needs the folder of the results as --out, and no --overwrite")
     paths = list(map(Path, [source] if isinstance(source, str | os.PathLike) else source))
     sources, card = read_sources(paths, detector.card)
     if polygons := read_polygons(zones, "--zones") if zones else None:
         sources = in_zones(sources, polygons)
-    out, run = out_folder(out, "runs/predict"), _run_key(detector, card, threshold, polygons)
+    out, run = out_folder(out, "runs/predict"), _run_key(detector, card, thresholds, polygons)
     with claimed(out):
         journal = _earlier(out, run, sources) if resume else None
         kept = {r["image"]: r["picture"] for r in journal.images.values()} if journal else {}
@@ -87,7 +87,7 @@ def predict_files(
         _make_room(out, [s for s in sources if not done[s]], polygons, overwrite, resumed)
         images: dict[Source, Record] = {s: r | {"image_id": s.id} for s, r in done.items() if r}
         failures: list[str] = []
-        predict = partial(_predict, detector, card, threshold, polygons, out)
+        predict = partial(_predict, detector, card, thresholds, polygons, out)
         journal.start()
         remove_maps(out)  # which would be out of date
         outputs.write_csv(out / _TABLE, list(images.values()), oriented := detector.oriented)
@@ -109,7 +109,8 @@ def predict_files(
         finally:  # also after Ctrl-C
             report = {
                 "format_version": FORMAT_VERSION,
-                "threshold": threshold,
+                "threshold": min(thresholds),
+                "thresholds": dict(zip(card.class_names, thresholds, strict=True)),
                 "oriented": oriented,
                 "run": run,
                 "complete": len(images) + len(failures) == len(sources),
@@ -134,7 +135,7 @@ def predict_files(
 
 
 def _run_key(
-    detector: Detector, card: ModelCard, threshold: float, zones: VectorLayer | None
+    detector: Detector, card: ModelCard, thresholds: list[float], zones: VectorLayer | None
 ) -> str:
     """Equal for calls that would give the same results."""
     digest = hashlib.sha256()
@@ -145,7 +146,7 @@ def _run_key(
     options = replace(
         detector.options, device=None, trust=None, bands=list(detector.options.bands or ())
     )
-    return text_hash(digest.hexdigest(), card.as_json(), threshold, options)[:16]
+    return text_hash(digest.hexdigest(), card.as_json(), thresholds, options)[:16]
 
 
 def _stamp(image: Path) -> str:
@@ -194,7 +195,7 @@ def _make_room(
 def _predict(
     detector: Detector,
     card: ModelCard,
-    threshold: float,
+    thresholds: list[float],
     zones: VectorLayer | None,
     out: Path,
     source: Source,
@@ -204,7 +205,7 @@ def _predict(
     layer = source.picture.with_suffix(".geojson")
     with open_scene(source.image) as scene:
         region = region_of(zones, scene.place, scene.name) if zones else None
-        found, tile = detector.run(scene, threshold, tiles, region), detector.tile_for(scene)
+        found, tile = detector.run(scene, thresholds, tiles, region), detector.tile_for(scene)
         if card.bands.for_scene(scene, detector.options.bands).is_dark(scene):
             say(f"{scene.name} is far darker than the training images. Is it in another unit?")
         picture, place = draw_detections(scene, found, detector.class_names), scene.place

@@ -49,7 +49,6 @@ def scan(
             raise InputError(f"detect gave {len(results)} results for {len(tiles)} tiles")
         for result, (_, absent) in zip(results, tiles, strict=True):
             # Copies, since a slice would keep all of a model's output alive.
-            result = result if isinstance(result, Detections) else Detections(*result)
             with torch.no_grad():
                 own = result.to("cpu", copy=True)
             yield on_data(own, absent)

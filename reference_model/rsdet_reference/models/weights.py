@@ -37,8 +37,9 @@ class ModelCard:
     bands: Bands = RGB
     scale: Scale | None = None  # None resizes every image whole
     split: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)  # image hashes
-    threshold: float | None = None  # None is the default of the model's family
+    threshold: float | None = None  # the best for all classes; None is the family's default
     named_splits: Sequence[str] | None = None  # as the user gave them
+    thresholds: Sequence[float] | None = None  # for each class, where its count is unbiased
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any]) -> "ModelCard":

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from statistics import fmean
 
@@ -16,7 +16,8 @@ from rsdet_reference.data.loading.batches import Batch, Batches
 from rsdet_reference.data.loading.tiles import inputs_in_a_scan
 from rsdet_reference.evaluation.coco_metrics import coco_metrics
 from rsdet_reference.evaluation.evaluate import find_candidates
-from rsdet_reference.evaluation.threshold import best_threshold, threshold_on
+from rsdet_reference.evaluation.matching import compare
+from rsdet_reference.evaluation.threshold import with_thresholds, with_thresholds_on
 from rsdet_reference.inference import Detector
 from rsdet_reference.models.weights import ModelCard
 from rsdet_reference.training.clock import Clock
@@ -202,9 +203,8 @@ class Loop:
         if ranks > 1:
             dist.all_gather_object(shares := shares * ranks, shares[0])
         found = [shares[index % ranks][index // ranks] for index in range(len(samples))]
-        classes = len(self.dataset.class_names)
-        scores = coco_metrics(samples, found, classes).summary
-        self.card = replace(self.card, threshold=best_threshold(samples, found, classes))
+        compared = compare(samples, found, len(self.dataset.class_names))
+        scores, self.card = coco_metrics(compared).summary, with_thresholds(self.card, compared)
         return {f"val_{k}": score for k in ("AP", "AP50") if (score := scores[k]) is not None}
 
     @cached_property
@@ -241,9 +241,7 @@ class Loop:
         """Without validation images, on training images. Never on the test."""
         detector = Detector(self.trainer.average.model, self.card)
         inputs = _INPUTS_FOR_THRESHOLD if last else _INPUTS_ON_THE_WAY
-        self.card = replace(
-            self.card, threshold=threshold_on(detector, self.dataset.split("train"), inputs)
-        )
+        self.card = with_thresholds_on(detector, self.dataset.split("train"), inputs)
 
     @cached_property
     def _logger(self) -> TensorBoardLogger:

@@ -107,6 +107,6 @@ def fingerprint(data: Dataset) -> str:
     """Changes with the classes, training labels or their split, but not if the folder moves."""
     digest = hashlib.sha256(repr(data.class_names).encode())
     for sample in (*data.split("train"), *data.split("val")):
-        facts = sample.path.name, sample.split, [part.tolist() for part in sample.objects]
+        facts = sample.path.name, sample.split, sample.objects.as_lists()
         digest.update(repr(facts).encode())
     return digest.hexdigest()

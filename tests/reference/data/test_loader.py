@@ -23,7 +23,7 @@ def test_boxes_follow_their_patches(coco, augmentation):
     for epoch in range(4):
         for images, objects in batches.of_epoch(epoch):
             assert images.shape[1:] == (3, 192, 192)
-            for image, (boxes, _) in zip(images, objects, strict=True):
+            for image, boxes in zip(images, (own.boxes for own in objects), strict=True):
                 grey = image.float().mean(dim=0)
                 assert ((boxes >= 0) & (boxes <= 192.001)).all()
                 for x1, y1, x2, y2 in boxes.round().int().tolist():
@@ -38,7 +38,8 @@ def test_aerial_boxes_are_tight_and_come_in_all_eight_turns():
     objects = Objects(torch.tensor([[36.0, 27, 48, 33]]), torch.tensor([0]))
     turns = set()
     for _ in range(150):
-        turned, (boxes, _) = AUGMENTATIONS["aerial"](image, objects, 200, None)
+        turned, shown = AUGMENTATIONS["aerial"](image, objects, 200, None)
+        boxes = shown.boxes
         ys, xs = (turned[0] > 100).nonzero().T
         extent = torch.stack([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1])
         assert (boxes[0] - extent).abs().max() <= 1
@@ -53,11 +54,9 @@ def test_a_collage_shows_an_object_of_each_image_at_about_its_scale():
         return image, Objects(torch.tensor([[5.0, 20, 5 + side, 20 + side]]), torch.tensor([label]))
 
     for _ in range(20):
-        _, (boxes, labels) = AUGMENTATIONS["collage"](
-            *plain(0), 200, map(plain, [1, 2, 3]).__next__
-        )
-        assert sorted(labels.tolist()) == [0, 1, 2, 3]
-        assert ((boxes[:, 2:] - boxes[:, :2] - 21).abs() < 7).all()
+        _, shown = AUGMENTATIONS["collage"](*plain(0), 200, map(plain, [1, 2, 3]).__next__)
+        assert sorted(shown.labels.tolist()) == [0, 1, 2, 3]
+        assert ((shown.sizes() - 21).abs() < 7).all()
     assert AUGMENTATIONS["collage"](*plain(0, side=70), 200, None)[1].labels.tolist() == [0]
 
 
@@ -69,9 +68,9 @@ def test_a_mosaic_holds_four_images_in_their_proportions():
     seen, sides = set(), []
     for _ in range(60):
         others = map(plain, [1, 2, 3])
-        _, (boxes, labels) = AUGMENTATIONS["mosaic"](*plain(0), 200, others.__next__)
-        seen.add(len(labels.unique()))
-        sides.append(boxes[:, 2:] - boxes[:, :2])
+        _, shown = AUGMENTATIONS["mosaic"](*plain(0), 200, others.__next__)
+        seen.add(len(shown.labels.unique()))
+        sides.append(shown.sizes())
     sides = torch.cat(sides)
     assert 4 in seen
     assert (sides[:, 0] / sides[:, 1]).median() == pytest.approx(1, abs=0.02)

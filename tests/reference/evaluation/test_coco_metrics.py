@@ -8,6 +8,7 @@ from pycocotools.cocoeval import COCOeval
 from rsdet_reference import Detections
 from rsdet_reference.data import Sample
 from rsdet_reference.evaluation.coco_metrics import coco_metrics
+from rsdet_reference.evaluation.matching import compare
 
 NOTHING = Detections(torch.zeros(0, 4), torch.zeros(0), torch.zeros(0, dtype=torch.int64))
 
@@ -41,7 +42,11 @@ def pycocotools_evaluation(samples, found, cap):
         "annotations": annotations,
     }
     truth.createIndex()
-    evaluation = COCOeval(truth, truth.loadRes(entries(found, "score")), "bbox")
+    evaluation = COCOeval(
+        truth,
+        truth.loadRes(entries([(f.boxes, f.scores, f.labels) for f in found], "score")),
+        "bbox",
+    )
     evaluation.params.maxDets = [1, 10, cap]
     evaluation.evaluate()
     evaluation.accumulate()
@@ -52,7 +57,7 @@ def pycocotools_evaluation(samples, found, cap):
 @pytest.mark.parametrize("most", [60, 160])
 def test_equals_pycocotools(most):
     samples, found = zip(*map(random_image, [5, 0, most, 12, 1]), strict=True)
-    ours = coco_metrics(samples, found, num_classes=4)
+    ours = coco_metrics(compare(samples, found, num_classes=4))
     assert ours.max_detections == max(100, int((~samples[2].ignore).sum()))
     theirs = pycocotools_evaluation(samples, found, ours.max_detections)
 
@@ -76,10 +81,12 @@ def grid_sample(count):
 
 def test_500_perfect_boxes_score_one():
     sample = grid_sample(500)
-    metrics = coco_metrics([sample], [Detections(sample.boxes, torch.rand(500), sample.labels)], 1)
+    metrics = coco_metrics(
+        compare([sample], [Detections(sample.boxes, torch.rand(500), sample.labels)], 1)
+    )
     assert (metrics.summary["AP"], metrics.max_detections) == (pytest.approx(1), 500)
     assert metrics.summary["APl"] is None
 
 
 def test_no_detections_score_zero():
-    assert coco_metrics([grid_sample(3)], [NOTHING], 1).summary["AP"] == 0
+    assert coco_metrics(compare([grid_sample(3)], [NOTHING], 1)).summary["AP"] == 0

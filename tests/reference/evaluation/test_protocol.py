@@ -9,8 +9,13 @@ import torch
 from rsdet_reference import Detections
 from rsdet_reference.data.dataset import Sample
 from rsdet_reference.evaluation.coco_metrics import coco_metrics
-from rsdet_reference.evaluation.matching import tally
+from rsdet_reference.evaluation.matching import compare
 from rsdet_reference.evaluation.size_metrics import metrics_by_share
+from rsdet_reference.evaluation.tally import tally as tally_at
+
+
+def tally(samples, found, num_classes):
+    return tally_at(compare(samples, found, num_classes), [0] * num_classes)
 
 
 def square(x, side=10):
@@ -47,7 +52,7 @@ def test_a_region_for_any_class_excuses_every_class():
     truth = replace(sample((square(0), 1), (square(100, 50), 0, True)), any_class=[1])
     found = detections((square(110), 1, 0.9), (square(120), 0, 0.9), (square(0), 1, 0.5))
     assert tally([truth], [found], num_classes=2).false_alarms == 0
-    assert coco_metrics([truth], [found], 2).summary["AP"] == pytest.approx(1)
+    assert coco_metrics(compare([truth], [found], 2)).summary["AP"] == pytest.approx(1)
 
 
 def test_a_difficult_object_excuses_only_the_boxes_that_match_it():
@@ -56,7 +61,7 @@ def test_a_difficult_object_excuses_only_the_boxes_that_match_it():
     matching = [(square(100 + n, 50), 0, 0.8) for n in range(3)]
     found = detections(*inside, *matching, (square(0), 0, 0.5))
     assert tally([truth], [found], num_classes=1).false_alarms == 4
-    assert coco_metrics([truth], [found], 1).summary["AP50"] == pytest.approx(1 / 5)
+    assert coco_metrics(compare([truth], [found], 1)).summary["AP50"] == pytest.approx(1 / 5)
 
 
 def test_the_right_class_wins_an_object_over_a_higher_score():
@@ -79,7 +84,7 @@ def test_sizes_go_by_the_share_of_each_image():
     samples = [sample(*((box, 0) for box in boxes)), sample((boxes[3], 0), shape=(500, 100))]
     found = [detections((boxes[1], 0, 0.9), (boxes[3], 0, 0.9)), detections()]
     hits = tally(samples, found, 1).found
-    sizes = metrics_by_share(samples, found, hits, 1)
+    sizes = metrics_by_share(compare(samples, found, 1), hits)
     half = pytest.approx(51 / 101)  # full precision at the recalls from 0 to 50 percent
     assert sizes == {
         "small": {"objects": 2, "AP50": 0, "AP": 0, "miss_rate": 1},

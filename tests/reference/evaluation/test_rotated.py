@@ -13,7 +13,7 @@ from torchvision.transforms.v2.functional import to_pil_image
 
 from rsdet_reference import Detections, evaluate, score_detections
 from rsdet_reference.data import Sample
-from rsdet_reference.evaluation.threshold import threshold_on
+from rsdet_reference.evaluation.threshold import with_thresholds_on
 from tests.reference.rotated import moored, painted, rectangle
 from tests.reference.stand_ins import ShipFinder, blob_detector
 
@@ -138,7 +138,7 @@ def test_an_oriented_detector_from_dotas_labels_to_its_results(tmp_path):
     report = evaluation.report()
     assert (report["oriented"], report["recall"], report["AP75"]) == (True, 1, pytest.approx(1))
     assert report["APs"] is not None  # by 80 × 10, and not by the hull
-    assert threshold_on(detector, evaluation.dataset.samples, 1) == 0.5
+    assert with_thresholds_on(detector, evaluation.dataset.samples, 1).threshold == 0.5
 
     evaluation.save_dota(tmp_path / "results")
     lines = [row.split() for row in (tmp_path / "results/Task1_a.txt").read_text().splitlines()]

@@ -97,8 +97,8 @@ def test_training_scenes_are_brought_to_one_pixel_size(tmp_path):
     assert scale.pixel_size == pytest.approx((0.5, 0.5), rel=0.006)
     sources = Sources(data.samples, RGB, scale, memory=0)
     for index in range(6):
-        image, (boxes, _) = next(v for v in map(sources.load, [index] * 20) if len(v[1].boxes))
-        x1, y1, x2, y2 = boxes[0].tolist()
+        image, objects = next(v for v in map(sources.load, [index] * 20) if len(v[1].boxes))
+        x1, y1, x2, y2 = objects.boxes[0].tolist()
         assert (x2 - x1) * 96 / image.shape[2] == pytest.approx(12, abs=0.5)
         assert image[0, int(y1 + y2) // 2, int(x1 + x2) // 2] > 200
 

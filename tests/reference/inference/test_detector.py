@@ -83,7 +83,8 @@ def test_threshold(detector):
 
 def test_nms_leaves_no_doubles(weights):
     def most_overlap(nms):
-        boxes, scores, labels = Detector.load(weights, size=256, nms=nms).predict(PIXELS, 0)
+        found = Detector.load(weights, size=256, nms=nms).predict(PIXELS, 0)
+        boxes, scores, labels = found.boxes, found.scores, found.labels
         assert (scores.diff() <= 0).all()
         return (box_iou(boxes, boxes) * (labels[:, None] == labels)).triu(1).max()
 

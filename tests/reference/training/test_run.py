@@ -1,5 +1,6 @@
 import csv
 import shutil
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
@@ -201,9 +202,9 @@ def test_a_table_that_a_spreadsheet_holds_open_does_not_end_a_run(coco, tmp_path
     def locked(partial, path):
         if path.name == "metrics.csv":
             raise PermissionError(13, "Access is denied", str(partial))
-        return replace(partial, path)
+        return rename(partial, path)
 
-    replace = Path.replace
+    rename = Path.replace
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", locked)
         train(coco, tmp_path, **TINY, epochs=2)
@@ -213,13 +214,16 @@ def test_a_table_that_a_spreadsheet_holds_open_does_not_end_a_run(coco, tmp_path
 
 @pytest.mark.parametrize(("holdout", "split"), [(True, "val"), (False, "train")])
 def test_the_threshold_is_chosen_without_the_test(coco, tmp_path, monkeypatch, holdout, split):
-    def choose(samples, *_):
+    def check(samples, *rest):
         assert {sample.split for sample in samples} == {split}
-        return next(chosen)
+        return compare(samples, *rest)
 
-    chosen, scores = iter([0.7, 0.6]), iter([0.9, 0.1])
-    monkeypatch.setattr(loop, "best_threshold", choose)
-    monkeypatch.setattr(threshold, "best_threshold", choose)
+    chosen, scores, compare = iter([0.7, 0.6]), iter([0.9, 0.1]), loop.compare
+    for module in (loop, threshold):
+        monkeypatch.setattr(module, "compare", check)
+        monkeypatch.setattr(
+            module, "with_thresholds", lambda card, *_: replace(card, threshold=next(chosen))
+        )
     monkeypatch.setattr(
         loop, "coco_metrics", lambda *_: Mock(summary={"AP": next(scores), "AP50": 0})
     )

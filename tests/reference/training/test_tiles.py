@@ -55,7 +55,7 @@ def test_a_model_learns_from_tiles_and_is_scored_on_whole_scenes(tmp_path):
     assert detector.card.scale.tile == 64
     report = evaluate(detector, tmp_path).report()
     assert report["AP50"] > 0.8
-    assert report["threshold"] == detector.card.threshold != 0.3
+    assert report["threshold"] == min(detector.card.thresholds) != 0.3
     for path in (scene, write_scene(tmp_path / "finer.tif", side=300, step=70, zoom=4)):
         assert len(detector.predict(path).boxes) == pytest.approx(16, rel=0.3)
 

@@ -19,7 +19,7 @@ def yolo_losses(
     levels: Sequence[Tensor], anchors: Tensor, strides: Sequence[int], objects: Sequence[Objects]
 ) -> dict[str, Tensor]:
     """The weighted losses, in fp32. Each is a sum over the levels of that level's mean."""
-    boxes, labels = (torch.cat(parts) for parts in zip(*objects, strict=True))
+    boxes, labels = (joined := Objects.join(objects)).boxes, joined.labels
     images = torch.cat([torch.full_like(o.labels, index) for index, o in enumerate(objects)])
     by_level = [
         _level_losses(logits.float(), level_anchors, stride, images, boxes, labels)

@@ -95,4 +95,4 @@ def suppress(boxes: Tensor, scores: Tensor, threshold: float, iou: float, most: 
     rows, labels = (scores >= threshold).nonzero(as_tuple=True)
     found = Detections(boxes[rows], scores[rows, labels], labels)
     found = found.select(found.scores.topk(min(len(rows), max(_MOST_INTO_NMS, 10 * most))).indices)
-    return found.select(batched_nms(*found, iou)[:most])
+    return found.select(batched_nms(found.boxes, found.scores, found.labels, iou)[:most])
