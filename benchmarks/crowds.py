@@ -30,7 +30,7 @@ def measure(model_name: str, objects: int, image: Path) -> str:
     data = Dataset(image.parent, "coco", ["object"], [1], [sample] * IMAGES, [], False)
     options = run_options(model=model_name, init="none", epochs=1)
     settings = auto_config(Settings.from_options(options), options, data)
-    model, card = new_model(settings, data, {}, ())
+    model, card = new_model(settings, data, ())
     recipe = settings.recipe
     batches = Batches(data.samples, recipe, 0, scale=card.scale, most_objects=model.most_objects)
     trainer = Trainer(make_fabric(torch.device("cpu"), None), model, recipe, len(batches))

@@ -61,7 +61,7 @@ def labels_and_blocks(site: Path) -> Image.Image:
     (sample,) = read_dataset(site).samples
     picture = preview(sample.path, SIDE)
     draw_boxes(picture, sample.objects, [""] * len(sample.labels), lettering_of())
-    draw_region(picture, sample.blocks["test"], Window(0, 0, SIDE, SIDE))
+    draw_region(picture, sample.held_out["test"], Window(0, 0, SIDE, SIDE))
     return picture
 
 

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import rasterio
 import torch
+from growth import growth
 from layers import large_layers
 from PIL import Image
 from report import peak_gib, save_report
@@ -179,19 +180,22 @@ def main() -> None:
     parser.add_argument("--side", type=int, default=30_000, help="of the huge raster")
     parser.add_argument("--images", type=int, default=100_000, help="whose labels are read")
     parser.add_argument("--layers", action="store_true", help="time large GIS layers instead")
+    parser.add_argument("--growth", action="store_true", help="time jobs at two sizes instead")
     parser.add_argument("--features", type=int, default=200_000, help="of the layer that is read")
     parser.add_argument("--detections", type=int, default=1_000_000, help="that are written")
     parser.add_argument("--out", type=Path, default=Path("runs/scenes.json"))
     options = parser.parse_args()
 
     with TemporaryDirectory() as scratch:
-        if options.layers:
+        if options.growth:
+            results = growth(Path(scratch))
+        elif options.layers:
             results = large_layers(Path(scratch), options.features, options.detections)
         else:
             results = large_scenes(Path(scratch), options.data, options.side, options.images)
     for row in (row for rows in results.values() for row in rows):
         print(row)
-    packages = ("pyogrio", "shapely") if options.layers else ("sahi",)
+    packages = ("pyogrio", "shapely") if options.layers or options.growth else ("sahi",)
     save_report(options.out, results, torch.device("cpu"), "rasterio", *packages)
 
 

@@ -76,15 +76,17 @@ class Shapes:
         """The hulls alone."""
         return self._replace(corners=None)
 
-    def straightened(self: Own, before: "Shapes | None" = None) -> Own:
+    def straightened(self: Own, before: "Shapes | None" = None, aspect: float = 1) -> Own:
         """Rectangles for parallelograms, with the same centre, area and longer midline.
 
         Unlike taking the smallest rectangle, this can be undone. `before` are these shapes before
-        a stretch was reversed, and then say which midline is the longer.
+        a stretch was reversed, and then say which midline is the longer. The right angles are
+        those of the ground, where a pixel's width is `aspect` times its height.
         """
         if self.corners is None:
             return self
-        return self._with_corners(polygons.straightened(self.corners, (before or self).outlines()))
+        stretch, guides = _like(self.corners, [aspect, 1]), (before or self).outlines()
+        return self._with_corners(polygons.straightened(self.corners * stretch, guides) / stretch)
 
     def mapped(self: Own, matrix: Sequence[Sequence[float]]) -> Own:
         """Follow an affine map `[[a, b, c], [d, e, f]]`, which takes x to a x + b y + c.

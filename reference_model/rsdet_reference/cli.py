@@ -260,6 +260,7 @@ def predict(
     out: Path | None = None,
     threshold: float | None = None,
     zones: str | None = None,
+    mosaic: bool | None = None,
     resume: Flag = False,
     overwrite: Flag = False,
     loading: Loading = None,
@@ -279,6 +280,8 @@ def predict(
         The lowest score to keep; by default the one that training chose for each class.
     zones
         A layer of polygons. Only their ground is scanned, and counts.csv has the objects in each.
+    mosaic
+        Whether scenes of the same ground show the same objects, as those of one date do.
     resume
         Keep the images and tiles that are done in OUT, and go on with the rest.
     overwrite
@@ -288,7 +291,14 @@ def predict(
     """
     detector = api.Detector.load(weights, **_given(loading))
     result = api.predict_files(
-        detector, source, out, threshold=threshold, zones=zones, overwrite=overwrite, resume=resume
+        detector,
+        source,
+        out,
+        threshold=threshold,
+        zones=zones,
+        mosaic=mosaic,
+        overwrite=overwrite,
+        resume=resume,
     )
     if json:
         with (result.out / "predictions.json").open() as report:

@@ -1,6 +1,7 @@
 """Arithmetic on (N, 4, 2) corners, for `boxes.py` and the readers of labels."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import shapely
@@ -42,16 +43,21 @@ def straightened(corners: Tensor, guides: Tensor) -> Tensor:
     return corners.mean(dim=1, keepdim=True) + arms / 2
 
 
-def rectangles_around(outlines: Sequence[Sequence[float]]) -> Tensor:
-    """The smallest around each x1, y1, x2, y2, … of any length. NaN where it has no area."""
+def rectangles_around(outlines: Sequence[Sequence[float]], aspects: Any = 1) -> Tensor:
+    """The smallest around each x1, y1, x2, y2, … of any length. NaN where it has no area.
+
+    They are rectangles on the ground, where each one's pixels have a width of `aspects` heights.
+    """
+    stretch = np.column_stack(np.broadcast_arrays(aspects, np.ones(len(outlines))))
     points = np.concatenate([[], *outlines]).reshape(-1, 2)
     rows = np.repeat(np.arange(len(outlines)), [len(outline) // 2 for outline in outlines])
     # From the first point, since GEOS loses precision far from the origin.
     firsts = points[np.searchsorted(rows, np.arange(len(outlines)))]
-    found = shapely.oriented_envelope(shapely.linestrings(points - firsts[rows], indices=rows))
+    lines = shapely.linestrings((points - firsts[rows]) * stretch[rows], indices=rows)
+    found = shapely.oriented_envelope(lines)
     corners, solid = np.full((len(outlines), 4, 2), np.nan), shapely.area(found) > 0
     corners[solid] = shapely.get_coordinates(found[solid]).reshape(-1, 5, 2)[:, :4]
-    return torch.from_numpy(corners + firsts[:, None])
+    return torch.from_numpy(corners / stretch[:, None] + firsts[:, None])
 
 
 def tightened(corners: Tensor, windows: Sequence[float] | np.ndarray) -> tuple[Tensor, Tensor]:

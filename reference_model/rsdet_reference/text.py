@@ -18,3 +18,7 @@ def text_hash(*values: object) -> str:
 def as_cell(text: str) -> str:
     """For a CSV file: an apostrophe keeps a spreadsheet from running the text as a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def from_cell(text: str) -> str:
+    return text[1:] if text and as_cell(text[1:]) == text else text

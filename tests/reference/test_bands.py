@@ -44,7 +44,7 @@ def test_from_training_to_prediction(tmp_path, count, dtype, options):
     assert list(detector.card.bands.chosen) == list(range(1, count + 1))
     from_array = detector.predict(scene(count, dtype, patch_of(0)).transpose(1, 2, 0), 0)
     torch.testing.assert_close(vars(detector.predict(data / "0.tif", 0)), vars(from_array))
-    report = predict_files(detector, data, tmp_path / "out").report
+    report = predict_files(detector, data, tmp_path / "out", mosaic=False).report
     assert (len(report["images"]), report["failures"]) == (6, [])
 
 

@@ -16,6 +16,7 @@ from rsdet_reference import Detector, InputError, build_model, export
 from rsdet_reference.cli import app, run
 from rsdet_reference.exporting import exporter
 from rsdet_reference.exporting.graphs import to_onnx
+from rsdet_reference.files import writing
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.models.weights import ModelCard, save_weights
 from tests.helpers import redraw
@@ -80,10 +81,14 @@ def test_a_wrong_graph_is_refused_and_replaces_nothing(weights, tmp_path, monkey
 
     to_onnx, out = exporter.to_onnx, tmp_path / "a.onnx"
     monkeypatch.setattr(exporter, "to_onnx", broken)
-    out.write_text("an earlier export")
+    with writing(out) as partial:
+        partial.write_text("an earlier export")
     with pytest.raises(InputError, match="differs from PyTorch's"):
         export(weights, out)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["an earlier export"]
+    assert [path.read_text() for path in tmp_path.glob("*.onnx*")] == ["an earlier export"]
+    out.write_text("simplified by another tool")
+    with pytest.raises(InputError, match=r"a\.onnx was edited"):
+        export(weights, out)
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["lost", "invented"])

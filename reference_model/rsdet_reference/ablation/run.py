@@ -21,7 +21,6 @@ from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, Split
 from rsdet_reference.data.dataset import SPLITS
 from rsdet_reference.data.splits.hashes import file_key
-from rsdet_reference.data.splits.seen_images import for_training
 from rsdet_reference.devices import pick_device
 from rsdet_reference.errors import InputError, UnreachableError
 from rsdet_reference.evaluation import average_precisions
@@ -35,7 +34,7 @@ from rsdet_reference.training import train
 from rsdet_reference.training.auto_config import auto_config
 from rsdet_reference.training.run_folder import RunFolder
 from rsdet_reference.training.settings import Settings, fingerprint
-from rsdet_reference.training.starting import memory_of
+from rsdet_reference.training.starting import training_dataset
 
 FORMAT_VERSION = 1
 
@@ -71,7 +70,7 @@ def ablate(
     for variant in filter(own_parts, variants.values()):  # a mistake should not wait for its turn
         build_model(options.model, **given(options, DetrConfig) | variant)
     settings = Settings.from_options(replace(options, **variants["baseline"]))
-    dataset = for_training(settings.read(data), memory_of(settings.init))
+    dataset = training_dataset(data, settings)
     split = own.split or default_split(dataset)
     report = _begin(out, auto_config(settings, options, dataset), dataset, split)
 
@@ -115,7 +114,9 @@ def _begin(out: Path, settings: Settings, data: Dataset, split: Split) -> dict[s
     scored = [s.objects.as_lists() for s in data.require_split(split)]
     shared = asdict(settings) | asdict(settings.recipe) | {"split": split}
     files = {name: [file_key(sample.path) for sample in data.split(name)] for name in SPLITS}
-    shared["data"] = text_hash(fingerprint(data), files, scored)
+    shared["data"] = text_hash(
+        fingerprint(data, bool(settings.model_options.get("oriented"))), files, scored
+    )
     shared = json.loads(json.dumps({k: v for k, v in shared.items() if k != "recipe"}))
     if (file := out / "ablation.json").exists():
         earlier = json.loads(file.read_text())["settings"]

@@ -47,10 +47,12 @@ class ReadingOptions:
         GIS layers, CSV files or Label Studio exports. FILE.gpkg:NAME is one layer of a file.
     class_field
         The column of a layer or CSV file that names the class, or none to go by the layer's name.
+    class_name
+        One class for all the objects of layers or CSV files, whatever their columns and names.
     box_size
         The side of the box around a point or line of a layer, in metres.
     areas
-        A layer of the polygons in which every object is labelled. All other ground is left out.
+        A layer of the polygons in which every object is labelled, or all. Other ground is left out.
     splits
         The lists or folders that hold each split, such as train=site-a test=site-b.txt, or none.
     label_size
@@ -59,12 +61,19 @@ class ReadingOptions:
 
     labels: Sequence[str] | None = None
     class_field: str | None = None
+    class_name: str | None = None
     box_size: float | None = None
     areas: str | None = None
     splits: Sequence[str] | None = None
     label_size: LabelSize | None = None
 
+    @property
+    def areas_layer(self) -> str | None:
+        return None if self.areas == "all" else self.areas
+
     def __post_init__(self) -> None:
+        if self.class_name and self.class_field:
+            raise InputError("give either --class-name or --class-field")
         if self.box_size is not None and not 0 < self.box_size < math.inf:
             raise InputError(f"box_size must be a length in metres, got {self.box_size}")
 

@@ -61,7 +61,7 @@ def check_dataset(
     return {
         "format": dataset.format,
         "own_split": dataset.own_split,
-        "by_blocks": any(sample.blocks for sample in dataset.samples),
+        "by_blocks": any(sample.held_out for sample in dataset.samples),
         **_counts(dataset),
         "kinds": dict(kinds),
         "unreadable": len(unreadable),

@@ -14,10 +14,13 @@ from torch import Tensor
 from rsdet_reference.boxes import Objects
 from rsdet_reference.errors import InputError
 from rsdet_reference.geo.place import Place
-from rsdet_reference.geo.regions import Region, frames_of, holds
+from rsdet_reference.geo.regions import Region, holds, outlines_of, without
+from rsdet_reference.imagery.footprint import footprint_of
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+_ENOUGH = 0.3  # of an object, for training to take it as one
+_ROUNDING = 0.05  # pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,34 +48,62 @@ class Sample:
     corners: Tensor | None = field(default=None, repr=False)
     oriented: bool = False  # its objects come with corners
     region: Region | None = field(default=None, repr=False)
-    blocks: Mapping[Split, Region] = field(default_factory=dict, repr=False)  # held-out ground
+    held_out: Mapping[Split, Region] = field(default_factory=dict, repr=False)  # from training
+
+    @property
+    def frame(self) -> Region:
+        return shapely.box(0, 0, *self.shape[::-1])
+
+    @property
+    def ground(self) -> tuple[Place, Region]:
+        """Where it lies, and its part that counts and holds data. It must have a place."""
+        assert self.place
+        data = footprint_of(self.path)
+        return self.place, data if self.region is None else (data & self.region).buffer(0)
 
     @property
     def parts(self) -> Sequence["Sample"]:
-        """Itself, or where blocks of its ground are held out, a sample for each split."""
-        return self._by_block if self.blocks else (self,)
+        """Itself, or where some of its ground is held out, a sample for each split."""
+        return self._by_split if self.held_out else (self,)
 
     @cached_property
-    def _by_block(self) -> list["Sample"]:
-        free, parts = shapely.box(0, 0, *self.shape[::-1]), []
+    def _by_split(self) -> list["Sample"]:
+        free, parts = self.frame, []
         for split in reversed(SPLITS):
-            if split == "train" or split in self.blocks:
-                own = free & self.blocks.get(split, free)
-                part = self.within(own.buffer(0), whole=split != "train")
-                parts.append(replace(part, split=split, blocks={}))
-                free -= own
+            if split == "train" or split in self.held_out:
+                own = (free & self.held_out.get(split, free)).buffer(0)
+                parts.append(replace(self.within(own, split != "train"), split=split, held_out={}))
+                free = without(free, own)
         return [part for part in parts if shapely.area(part.region)]
 
-    def within(self, region: Region, whole: bool = False) -> "Sample":
-        """With the objects that are centred in a region, or else lie `whole` in it.
+    def holding_out(self, regions: Mapping[Split, Region]) -> "Sample":
+        """With these parts as val or test, and the rest for training."""
+        regions = {split: region for split, region in regions.items() if region.area}
+        for split, region in regions.items():
+            if len(regions) == 1 and without(self.frame, region).is_empty:
+                return replace(self, split=split, held_out={})
+        return replace(self, split="train", held_out=regions)
+
+    def off(self, ground: Region) -> "Sample":
+        """Without its part on some ground, and left out if it has no other."""
+        if (rest := without(frame := self.frame, ground)) is frame:
+            return self
+        part = self.within(rest, self.split != "train")
+        shows_data = not self.place or without(self.ground[1], ground).area
+        return part if rest.area and shows_data else replace(self, left_out=True)
+
+    def within(self, region: Region, whole: bool = True) -> "Sample":
+        """With the objects that lie `whole` in a region, or else show enough to learn from.
 
         Others that reach into it may be found or missed.
         """
-        shapely.prepare(region)
-        frames = frames_of(self.labelled)
-        inside = shapely.covers(region, frames) if whole else holds(region, self.labelled)
-        rows = np.flatnonzero(shapely.intersects(region, frames))
-        cut = ~inside[rows] & ~self.ignore[rows].numpy()
+        shapely.prepare([region, wider := region.buffer(_ROUNDING, join_style="mitre")])
+        outlines = self.outlines[rows := np.flatnonzero(shapely.intersects(region, self.outlines))]
+        inside = shapely.covers(wider, outlines) if whole else holds(region, self.labelled)[rows]
+        if not whole:
+            shown = shapely.area(shapely.intersection(outlines[~inside], region))
+            inside[~inside] = shown > _ENOUGH * shapely.area(outlines[~inside])
+        cut = ~inside & ~self.ignore[rows].numpy()
         return replace(
             self,
             boxes=self.boxes[rows],
@@ -90,6 +121,11 @@ class Sample:
             return self
         own = Objects(self.boxes, self.labels, self.corners).outlines()
         return replace(self, boxes=Objects.of(own, self.labels).boxes, corners=own, oriented=True)
+
+    @cached_property
+    def outlines(self) -> np.ndarray:
+        """Every row's polygon, which is rotated where its label is."""
+        return shapely.convex_hull(outlines_of(Objects(self.boxes, self.labels, self.corners)))
 
     @property
     def labelled(self) -> Objects:
@@ -139,12 +175,13 @@ class Dataset:
     problems: list[Problem] = field(repr=False)
     own_split: bool  # False where we made it
     missing: Mapping[Split, int] = field(default_factory=dict)  # images that a split should have
-    held_out: bool = False  # the val split is ours
+    made_val: bool = False  # the val split is ours
+    has_areas: bool = False  # the user said which ground is labelled
 
     @property
     def notes(self) -> list[str]:
         """A line for each kind of problem."""
-        divided = [sample for sample in self.samples if sample.blocks]
+        divided = [sample for sample in self.samples if sample.held_out]
         return list(map(str, self.noting("Held out blocks of ground in scenes", divided).problems))
 
     def split(self, name: Split) -> list[Sample]:
@@ -158,7 +195,7 @@ class Dataset:
         if any(sample.split == name for sample in self.samples):
             cause = "the weights have learned from them all. Score others, or ask for --split train"
             if name == "train":
-                cause = "each is a copy of a val or test image. Name another split with --splits"
+                cause = "each is a copy of a val or test image, or shows its ground. See --splits"
             raise InputError(f"none of the {name} images of {self.path} can be used: {cause}")
         present = ", ".join(dict.fromkeys(part.split for s in self.samples for part in s.parts))
         remedy = ". Training with --holdout sets some aside" * (name == "val")

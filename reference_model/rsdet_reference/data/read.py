@@ -12,7 +12,7 @@ from rsdet_reference.config import Format, LabelSize, ReadingOptions
 from rsdet_reference.config.changes import as_pairs
 from rsdet_reference.data.dataset import Dataset
 from rsdet_reference.data.formats import nwpu
-from rsdet_reference.data.formats.areas import within_areas
+from rsdet_reference.data.formats.areas import noting_partial_labels, within_areas
 from rsdet_reference.data.formats.assemble import assemble
 from rsdet_reference.data.formats.detect_format import read_labels, surroundings
 from rsdet_reference.data.formats.file_tree import Tree
@@ -42,6 +42,7 @@ def read_dataset(
     format: Format | None = None,
     labels: PathLike | Sequence[PathLike] | None = None,
     class_field: str | None = None,
+    class_name: str | None = None,
     box_size: float | None = None,
     areas: PathLike | None = None,
     splits: Mapping[str, object] | Sequence[str] | None = None,
@@ -57,8 +58,9 @@ def read_dataset(
         labels: GIS layers, CSV files or Label Studio exports, where they are not simply those in
             the dataset. `FILE.gpkg:NAME` is one layer of a file.
         class_field: The column that names the class, or "none" to go by the layer's name.
+        class_name: One class for all the objects of layers or CSV files.
         box_size: The side of the box around a point or line of a layer, in metres.
-        areas: A layer of the polygons in which every object is labelled.
+        areas: A layer of the polygons in which every object is labelled, or "all".
         splits: The lists or folders that hold each split, such as {"test": "site-b"}, where their
             names don't say so.
         label_size: Where labels state another size than their image has, which of the two the
@@ -77,6 +79,7 @@ def read_dataset(
     options = ReadingOptions(
         labels=list(map(str, sources)),
         class_field=class_field,
+        class_name=class_name,
         box_size=box_size,
         areas=str(areas) if areas else None,
     )
@@ -95,6 +98,8 @@ def read_dataset(
         causes = "".join(f". {what}: {names[0]}" for what, names in found.problems.items())
         raise InputError(f"{path} holds no labelled image in the {name} format{causes}")
     data = assemble(found, name, "real" if found.unit_is_certain else label_size)
-    if options.areas:
-        data = within_areas(data, options.areas)
-    return complete_split(replace(data, held_out=found.held_out), holdout)
+    if options.areas_layer:
+        data = within_areas(data, options.areas_layer)
+    elif name == "layer" and not options.areas:
+        data = noting_partial_labels(data)
+    return complete_split(replace(data, made_val=found.made_val, has_areas=bool(areas)), holdout)

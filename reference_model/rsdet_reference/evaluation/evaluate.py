@@ -115,7 +115,7 @@ class Evaluation:
             )
         )
         Path(folder).mkdir(parents=True, exist_ok=True)
-        for name, content in task_1_files(rows, names).items():
+        for name, content in task_1_files(rows, [sample.path for sample in samples], names).items():
             with writing(Path(folder, name)) as partial:
                 partial.write_bytes(content)
 

@@ -102,7 +102,8 @@ def greedy(pairs: Pairs, count: int, last: np.ndarray | None = None) -> np.ndarr
     matches = np.full(count, -1)
     while len(found):
         # A pair that comes first for both its sides is settled, so each round settles nearly all.
-        firsts = np.intersect1d(*(np.unique(side, return_index=True)[1] for side in (found, true)))
+        a, b = (np.unique(side, return_index=True)[1] for side in (found, true))
+        firsts = np.intersect1d(a, b, assume_unique=True)
         matches[found[firsts]] = true[firsts]
         free = (matches[found] < 0) & ~np.isin(true, true[firsts])
         found, true = found[free], true[free]

@@ -42,7 +42,7 @@ def tally(compared: Comparison, thresholds: Sequence[float]) -> Tally:
     paired = np.maximum(matches, greedy(left, len(matches)))[kept]
     true, confusion = np.append(objects.labels.numpy(), none), np.zeros((none + 1,) * 2, np.int64)
     np.add.at(confusion, (true[paired], found.labels.numpy()[kept]), 1)
-    np.add.at(confusion, (np.delete(true[:-1], paired[paired >= 0]), none), 1)
+    confusion[:, none] = np.bincount(np.delete(true[:-1], paired[paired >= 0]), minlength=none + 1)
 
     lost = objects.select(torch.from_numpy(~hit))
     misses = Detections(lost.boxes, lost.labels * torch.nan, lost.labels, lost.corners)

@@ -102,7 +102,7 @@ def _destination(
 def _training_inputs(detector: Detector, data: Dataset, count: int) -> list[Tensor]:
     """Training images or tiles, as the model gets them."""
     card, samples = detector.card, evenly_spread(data.require_split("train"), count)
-    sources = Sources(samples, card.bands, card.scale, memory=0)
+    sources = Sources(samples, card.bands, card.scale, 0, card.size)
     count = min(count, sum(draws_in_an_epoch(sample, card.scale) for sample in samples))
     inputs = []
     with torch.random.fork_rng(devices=[]):

@@ -23,6 +23,7 @@ from shapely.geometry import shape
 from rsdet_reference.errors import InputError, require_geo
 from rsdet_reference.files import any_failure_as_os_error, writing
 from rsdet_reference.geo.place import Place
+from rsdet_reference.geo.regions import Region
 from rsdet_reference.parsing import read_json
 
 _SIGNATURES = {".gpkg": rb"SQLite format 3\0.{52}GP", ".shp": rb"\0\0\x27\x0a"}
@@ -44,13 +45,15 @@ class VectorLayer:
 
     def shapes_on(self, place: Place) -> tuple[np.ndarray, np.ndarray]:
         """The rows of the features that touch a scene, and their shapes in its pixels."""
-        rows = np.unique(self._index.query(self._views_of(place))[1])
+        rows = np.unique(self.index.query(_views_of(place, self.crs))[1])
         return rows, self._in_pixels(self.shapes[rows], place)
 
     def areas_on(self, place: Place) -> tuple[np.ndarray, np.ndarray]:
         """The same for polygons that may be far larger than the scene, which are cut to it."""
-        views, frame = self._views_of(place), shapely.box(0, 0, place.width, place.height)
-        which, rows = self._index.query(views)
+        views, frame = _views_of(place, self.crs), place.frame
+        which, rows = self.index.query(views)
+        if not len(rows):
+            return rows, self.shapes[rows]
         # Cut first, as the scene's CRS may not reach their far ends, and bends their long sides.
         parts = shapely.intersection(shapely.make_valid(self.shapes[rows]), views[which])
         parts = self._in_pixels(shapely.segmentize(parts, views[0].length / 100 or 1), place)
@@ -58,10 +61,17 @@ class VectorLayer:
         kept = shapely.area(parts) > 1
         return rows[kept], shapely.buffer(parts[kept], 0)  # which drops stray points and lines
 
-    def shares_on(self, places: Sequence[Place]) -> np.ndarray:
-        """How much of each polygon the scenes cover, from 0 to 1."""
-        crs, shapes = self.crs or places[0].crs, shapely.make_valid(self.shapes)
-        ground = shapely.union_all([part for p in places for part in _turns(p.footprint(crs), crs)])
+    def pairs_with(self, scenes: "SceneIndex") -> np.ndarray:
+        """Rows of a feature and the number of a scene that it lies on or near."""
+        index, owners = scenes.views_in(self.crs)
+        rows, views = index.query(self.shapes)
+        return np.column_stack([rows, owners[views]])
+
+    def shares_on(self, regions: Sequence[tuple[Place, Region]]) -> np.ndarray:
+        """How much of each polygon these regions of scenes cover, from 0 to 1."""
+        crs, shapes = self.crs or regions[0][0].crs, shapely.make_valid(self.shapes)
+        parts = (_turns(place.on_the_map(region, crs), crs) for place, region in regions)
+        ground = shapely.union_all(np.concatenate(list(parts)))
         shapely.prepare(ground)
         shares = shapely.covers(ground, shapes).astype(float)
         cut = shapely.intersects(ground, shapes) & (shares == 0) & (shapely.area(shapes) > 0)
@@ -89,13 +99,8 @@ class VectorLayer:
         return InputError(f"{self} touches no scene: {where}. {cause}")
 
     @cached_property
-    def _index(self) -> shapely.STRtree:
+    def index(self) -> shapely.STRtree:
         return shapely.STRtree(self.shapes)
-
-    def _views_of(self, place: Place) -> np.ndarray:
-        """A little more than a scene's ground."""
-        footprint = place.footprint(crs := self.crs or place.crs)
-        return _turns(footprint.envelope.buffer(footprint.length / 100).envelope, crs)
 
     def _in_pixels(self, shapes: np.ndarray, place: Place) -> np.ndarray:
         moved = shapely.transform(shapes, partial(place.in_pixels, crs=self.crs or place.crs))
@@ -104,9 +109,36 @@ class VectorLayer:
         return moved
 
 
+class SceneIndex:
+    """Finds the scenes under a layer's features, in a time that doesn't grow with their number."""
+
+    def __init__(self, places: Sequence[Place]) -> None:
+        self._places, self._by_crs = places, dict[str, tuple[shapely.STRtree, np.ndarray]]()
+
+    def views_in(self, crs: Any) -> tuple[shapely.STRtree, np.ndarray]:
+        if (name := crs.to_wkt() if crs else "") not in self._by_crs:
+            views = [_views_of(place, crs) for place in self._places]
+            owners = np.repeat(np.arange(len(views)), list(map(len, views)))
+            self._by_crs[name] = shapely.STRtree(np.concatenate(views)), owners
+        return self._by_crs[name]
+
+
+def _views_of(place: Place, crs: Any) -> np.ndarray:
+    """A little more than a scene's ground."""
+    footprint = place.footprint(crs := crs or place.crs)
+    return _turns(footprint.envelope.buffer(footprint.length / 100).envelope, crs)
+
+
 def _turns(ground: shapely.Geometry, crs: Any) -> np.ndarray:
     """In degrees, the same ground also lies on the other side of the antimeridian."""
     return np.array([translate(ground, x) for x in ((0, -360, 360) if crs.is_geographic else [0])])
+
+
+def as_text(column: np.ndarray) -> list[str]:
+    """Each value with all of its digits, or nothing where it is missing."""
+    if column.dtype.kind == "f":
+        return ["" if np.isnan(v) else str(v).removesuffix(".0") for v in column.tolist()]
+    return ["" if value is None else str(value) for value in column.tolist()]
 
 
 def file_and_layer(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
@@ -144,8 +176,9 @@ def write_layer(path: Path, shapes: np.ndarray, columns: Columns, crs: Any, kind
             write(
                 plain := Path(scratch, "layer.gpkg"),
                 shapes,
-                list(columns.values()),
+                list(map(np.ma.getdata, columns.values())),
                 list(columns),
+                field_mask=list(map(np.ma.getmaskarray, columns.values())),
                 layer=path.stem,
                 geometry_type=kind,
                 crs=crs.to_wkt(),
@@ -178,6 +211,9 @@ def _read_with_gdal(file: Path, only: str | None) -> list[VectorLayer]:
                     path, name, force_2d=True, datetime_as_string=True
                 )
             columns = dict(zip(about["fields"], values, strict=True))
+            for field, kind in zip(about["fields"], about["dtypes"], strict=True):
+                if kind.startswith("int") and columns[field].dtype.kind == "f":
+                    columns[field] = _whole_numbers(path, name, field, np.isnan(columns[field]))
             stated = about["crs"] and "undefined" not in about["crs"][:40].lower()
             crs = CRS.from_user_input(about["crs"]) if stated else None
             shapes = shapely.from_wkb(wkb, on_invalid="fix")
@@ -186,6 +222,19 @@ def _read_with_gdal(file: Path, only: str | None) -> list[VectorLayer]:
         parts = ". A Shapefile needs its .shx and .dbf beside it" * (file.suffix.lower() == ".shp")
         raise InputError(f"cannot read the layer {file}: {error}{parts}") from error
     return layers
+
+
+def _whole_numbers(path: str, layer: str, field: str, empty: np.ndarray) -> np.ndarray:
+    """pyogrio gives floats where a value is missing, and those round long ids."""
+    from pyogrio.raw import read
+
+    column = np.ma.array(np.zeros(len(empty), np.int64), mask=empty.copy())
+    where = '"{}" IS NOT NULL'.format(field.replace('"', '""'))
+    _, ids, _, (values,) = read(
+        path, layer, columns=[field], where=where, read_geometry=False, return_fids=True
+    )
+    column[~empty] = values[ids.argsort()]
+    return column
 
 
 def _read_geojson(file: Path) -> VectorLayer:
@@ -217,9 +266,11 @@ def _read_geojson(file: Path) -> VectorLayer:
 
 
 def _column(values: list[Any]) -> np.ndarray:
-    kinds = set(map(type, values))
-    if kinds <= {int, float, type(None)}:
-        return np.array(values, None if kinds == {int} else float)
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {int} and all(abs(value or 0) < 2**63 for value in values):
+        return np.ma.array([value or 0 for value in values], mask=[v is None for v in values])
+    if float in kinds and kinds <= {int, float}:
+        return np.array(values, float)
     return np.array([None if value is None else str(value) for value in values], object)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -10,8 +10,21 @@ import shapely
 from rsdet_reference.geo.layers import write_layer
 from rsdet_reference.geo.measures import MEASURES, measures
 from rsdet_reference.geo.place import Place, unwrapped
+from rsdet_reference.geo.regions import Region
 
 _AT_ONCE = 50_000  # boxes; a million polygons would take gigabytes
+
+
+class Mapped(NamedTuple):
+    """One scene's detections."""
+
+    name: str
+    place: Place
+    footprint: Region  # its data, in its pixels
+    tile: int  # the side of what one look showed
+    corners: np.ndarray  # (N, 4, 2), in its pixels
+    scores: np.ndarray
+    classes: np.ndarray  # of names
 
 
 def common_crs(places: Sequence[Place]) -> Any:

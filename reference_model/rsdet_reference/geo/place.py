@@ -1,5 +1,6 @@
 """Where a raster's pixels lie on the ground."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import shapely
 
 WGS84 = "EPSG:4326"
+SAME_SIZE = 0.01  # pixels that differ by a smaller share count as equal
 _EARTH_RADIUS = 6_371_000  # metres; a sphere is within 0.6% of WGS 84
 
 
@@ -17,6 +19,10 @@ class Place:
     grid: np.ndarray  # the geotransform, as a 2 × 3 matrix
     height: int
     width: int
+
+    @property
+    def frame(self) -> shapely.Polygon:
+        return shapely.box(0, 0, self.width, self.height)
 
     def in_own_crs(self, points: np.ndarray) -> np.ndarray:
         """Map coordinates for (..., 2) pixel positions."""
@@ -38,6 +44,11 @@ class Place:
         """Another raster's pixel positions for the same ground."""
         return points if other is self else other.in_pixels(self.in_own_crs(points), self.crs)
 
+    def region_on(self, other: "Place", region: shapely.Geometry) -> shapely.Geometry:
+        """The same for a region, which is empty if there is no way."""
+        moved = self.on_the_map(region, other.crs)
+        return shapely.transform(moved, lambda xy: other.in_pixels(xy, other.crs)).buffer(0)
+
     def in_degrees(self, points: np.ndarray) -> np.ndarray | None:
         """Longitudes from -180 to 180 and latitudes, or None if the CRS has no way to WGS 84."""
         degrees = self.in_crs(points, WGS84)
@@ -46,13 +57,23 @@ class Place:
         degrees[..., 0] -= 360 * np.round(degrees[..., 0] / 360)
         return degrees
 
-    def footprint(self, crs: Any) -> shapely.Polygon:
-        """The ground that it covers, which is empty if there is no way to that CRS."""
-        frame = shapely.box(0, 0, self.width, self.height)
-        ring = self.in_crs(shapely.get_coordinates(frame.segmentize(frame.length / 32)), crs)
-        if not np.isfinite(ring).all():
+    def footprint(self, crs: Any) -> shapely.Geometry:
+        """The ground within its frame."""
+        return self.on_the_map(self.frame, crs)
+
+    def on_the_map(self, region: shapely.Geometry, crs: Any) -> shapely.Geometry:
+        """A region of its pixels in any CRS, which is empty if there is no way to that."""
+        if crs != self.crs:  # in pieces that bend by about a hundredth of a pixel
+            region = region.segmentize(
+                math.sqrt(0.08 * _EARTH_RADIUS / max(self.pixel_size or [1]))
+            )
+        points = self.in_crs(shapely.get_coordinates(region), crs)
+        if not (len(points) and np.isfinite(points).all()):
             return shapely.Polygon()
-        return shapely.Polygon(unwrapped(ring) if crs.is_geographic else ring)
+        if crs.is_geographic:  # on the antimeridian it goes on past 180°
+            points[:, 0] -= 360 * np.round((points[:, 0] - points[0, 0]) / 360) * (crs != self.crs)
+        moved = shapely.transform(region, lambda _: points)
+        return moved if moved.is_valid else shapely.make_valid(moved).buffer(0)
 
     @cached_property
     def pixel_size(self) -> tuple[float, float] | None:
@@ -72,13 +93,11 @@ class Place:
         down, across = np.linalg.norm(metres[1:] - metres[0], axis=1).tolist()
         return (down, across) if down and across else None
 
-    @cached_property
-    def outline(self) -> np.ndarray:
-        """Four corners, a pixel inside the edges so that abutting rasters don't overlap."""
-        right, bottom = self.width - 1, self.height - 1
-        corners = np.array([[1, 1], [right, 1], [right, bottom], [1, bottom]])
-        degrees = self.in_degrees(corners)
-        return self.in_own_crs(corners) if degrees is None else unwrapped(degrees)
+    @property
+    def aspect(self) -> float:
+        """A pixel's width over its height on the ground. In degrees it is a half at 60°."""
+        down, across = self.pixel_size or (1, 1)
+        return 1 if abs(across / down - 1) < SAME_SIZE else across / down
 
 
 def reprojected(points: np.ndarray, source: Any, target: Any) -> np.ndarray:

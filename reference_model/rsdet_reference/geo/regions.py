@@ -14,6 +14,7 @@ from rsdet_reference.boxes import Shapes
 Region: TypeAlias = shapely.Geometry
 
 NUDGE = 1e-3  # pixels, so that a centre on the line between two regions lies in just one
+_HAIR = 0.25  # pixels
 
 
 class Window(NamedTuple):
@@ -27,9 +28,9 @@ def centres_of(shapes: Shapes) -> np.ndarray:
     return shapes.centres().double().numpy() + NUDGE
 
 
-def frames_of(shapes: Shapes) -> np.ndarray:
-    """The upright boxes, as polygons."""
-    return shapely.polygons(shapes.upright().outlines().double().numpy())
+def outlines_of(shapes: Shapes) -> np.ndarray:
+    """The boxes, as polygons."""
+    return shapely.polygons(shapes.outlines().double().numpy())
 
 
 def holds(region: Region, shapes: Shapes) -> np.ndarray:
@@ -53,15 +54,32 @@ def windows_on(region: Region | None, grid: Sequence[Sequence[Window]]) -> list[
     return [windows[row] for row in np.flatnonzero(shapely.intersects(region, inner))]
 
 
-def pixels_in(region: Region, window: Window) -> np.ndarray:
-    """Marks a window's pixels that have their centre in a region, by counting crossed sides."""
+def pixels_in(region: Region, window: Window, shape: Sequence[int] | None = None) -> np.ndarray:
+    """Marks a window's pixels that have their centre in a region, by counting crossed sides.
+
+    `shape` is the height and width that the window was read as, where it was reduced.
+    """
+    height, width = shape or window[:1:-1]
     rings = shapely.get_rings(shapely.get_parts(region & as_region(window)))
     points, ring = shapely.get_coordinates(rings, return_index=True)
-    points, joined = points - window[:2] - 0.5, ring[:-1] == ring[1:]
+    points, joined = (
+        (points - window[:2]) * [width, height] / window[2:] - 0.5,
+        ring[:-1] == ring[1:],
+    )
     (x1, y1), (x2, y2) = points[:-1][joined].T, points[1:][joined].T
-    levels = np.arange(window.height)[:, None]
+    levels = np.arange(height)[:, None]
     y, side = ((y1 <= levels) != (y2 <= levels)).nonzero()
     x = x1[side] + (y - y1[side]) / (y2 - y1)[side] * (x2 - x1)[side]
-    crossings = np.zeros((window.height, window.width + 1), bool)
+    crossings = np.zeros((height, width + 1), bool)
     np.logical_xor.at(crossings, (y, np.ceil(x).astype(int)), True)
     return np.logical_xor.accumulate(crossings, axis=1)[:, :-1]
+
+
+def solid(region: Region) -> Region:
+    """Without the hairlines that a way over the map leaves between two regions."""
+    return region.buffer(-_HAIR, join_style="mitre").buffer(_HAIR, join_style="mitre")
+
+
+def without(region: Region, other: Region) -> Region:
+    """The region itself, and not a copy, where the two share no more than a hairline."""
+    return solid(region - other) if other.area and solid(region & other).area else region

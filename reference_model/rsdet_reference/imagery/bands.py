@@ -1,6 +1,6 @@
 """Which of a scene's bands a model reads, and how their values are scaled."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rsdet_reference.errors import InputError
-from rsdet_reference.imagery.nodata import Collar, collar_of, missing, no_data, saturated
+from rsdet_reference.imagery.nodata import missing, no_data, telling
 from rsdet_reference.imagery.opening import ImageLike, open_scene
 from rsdet_reference.imagery.scene import ArrayScene, Scene, Window
 from rsdet_reference.imagery.tiles import tile_grid
@@ -55,13 +55,11 @@ class Bands:
             )
         return replace(self, chosen=tuple(chosen))
 
-    def read(
-        self, scene: Scene, window: Window, collar: Callable[[Scene], Collar | None] = collar_of
-    ) -> tuple[Tensor, np.ndarray]:
+    def read(self, scene: Scene, window: Window) -> tuple[Tensor, np.ndarray]:
         """A window as the model's channels, and which pixels were painted black as no-data."""
         assert self.chosen
-        pixels, alpha = scene.read(window), scene.bands not in self.chosen
-        absent = no_data(scene, window, pixels, collar(scene), alpha=alpha)
+        pixels = scene.read(window)
+        absent = no_data(scene, window, pixels, alpha=scene.bands not in self.chosen)
         image = self.prepare(pixels, scene.nodata)
         return (image.masked_fill(torch.from_numpy(absent), 0) if absent.any() else image), absent
 
@@ -85,7 +83,7 @@ class Bands:
     def check_values(self, scene: Scene) -> None:
         """Refuse values in another unit, such as reflectance for counts. Follows `for_scene`."""
         assert self.chosen
-        if scene.bands in self.chosen and _ends_in_a_mask(scene) and _shows_anything(scene):
+        if scene.bands in self.chosen and ends_in_a_mask(scene) and _shows_anything(scene):
             raise InputError(
                 f"band {scene.bands} of {scene.name} is transparency, but the model reads "
                 f"{self.count} bands of data; give a scene that has them"
@@ -96,7 +94,7 @@ class Bands:
         # A calm sea is far darker than the brightest of training, so that alone proves little.
         shares = scene.dtype.startswith("float") and high > _FAR
         too_dark = max(low / _FAR, high / _FAR**2, 1 if shares else 0)
-        least, middle, most = np.percentile(values, (0, 50, 100))
+        least, (middle, most) = values.min(), np.percentile(telling(values), (50, 100))
         # Decibels are mostly negative, and power or amplitude never is.
         negative = middle < min(-1, _FAR * low) or (least < -1 < low and most < min(100, high / 4))
         decibels = negative or (low + high < 0 <= least)
@@ -164,9 +162,7 @@ def fit_bands(images: Sequence[ImageLike], chosen: Sequence[int] | None = None) 
 
 
 def _range_of(values: np.ndarray) -> tuple[float, float]:
-    """The type's highest value is saturation or a fill, and says nothing about the scene."""
-    measured = values[~saturated(values)]
-    low, high = np.percentile(measured if measured.size else values, _PERCENTILES).tolist()
+    low, high = np.percentile(telling(values), _PERCENTILES).tolist()
     return (low, high) if high > low else (high - max(1, abs(high)), high)
 
 
@@ -178,25 +174,21 @@ def sample_values(scene: Scene, chosen: Sequence[int]) -> list[np.ndarray]:
         for top in np.linspace(0, scene.height - height, 6)
         for left in np.linspace(0, scene.width - width, 6)
     ]
-    collar, patches = collar_of(scene), [scene.read(window) for window in windows]
-    shown = [
-        patch[:, ~no_data(scene, window, patch, collar)]
-        for window, patch in zip(windows, patches, strict=True)
-    ]
+    shown = [_with_data(scene, window) for window in windows]
     if not any(patch.size for patch in shown):  # the data may be a narrow strip
-        shown = [_strip_of(scene, collar)]
+        tiles = (
+            _with_data(scene, own)
+            for row in tile_grid(*scene.shape, _SEARCH_SIDE, 0)
+            for own in row
+        )
+        shown = [next((own for own in tiles if own.size), shown[0])]
     pixels = np.concatenate(shown, axis=1)[[band - 1 for band in chosen]]
     return [band[~missing(band, scene.nodata)] for band in pixels]
 
 
-def _strip_of(scene: Scene, collar: Collar | None) -> np.ndarray:
-    """The first tile's worth of valid pixels, as (bands, count)."""
-    for row in tile_grid(*scene.shape, _SEARCH_SIDE, 0):
-        for window in row:
-            pixels = scene.read(window)
-            if not (absent := no_data(scene, window, pixels, collar)).all():
-                return pixels[:, ~absent]
-    return pixels[:, ~absent]
+def _with_data(scene: Scene, window: Window) -> np.ndarray:
+    pixels = scene.read(window)
+    return pixels[:, ~no_data(scene, window, pixels)]
 
 
 def _colours_first(scene: Scene, count: int) -> tuple[int, ...] | None:
@@ -206,10 +198,10 @@ def _colours_first(scene: Scene, count: int) -> tuple[int, ...] | None:
 
 def _lacks_band(image: ImageLike, band: int) -> bool:
     with open_scene(image) as scene:
-        return scene.bands < band or _ends_in_a_mask(scene)
+        return scene.bands < band or ends_in_a_mask(scene)
 
 
-def _ends_in_a_mask(scene: Scene) -> bool:
+def ends_in_a_mask(scene: Scene) -> bool:
     """GDAL marks any fourth 8-bit band as transparency, also one that holds near infrared."""
     if not scene.has_alpha:
         return False

@@ -12,7 +12,7 @@ from rsdet_reference.boxes import Detections, Shapes
 from rsdet_reference.files import PICTURE_MARK, writing
 from rsdet_reference.geo.regions import Region
 from rsdet_reference.imagery.lettering import Lettering, lettering_of
-from rsdet_reference.imagery.nodata import missing, saturated
+from rsdet_reference.imagery.nodata import missing, telling
 from rsdet_reference.imagery.opening import ImageLike, open_scene
 from rsdet_reference.imagery.scene import ArrayScene, Window
 
@@ -103,7 +103,7 @@ def _eight_bits(band: np.ndarray, nodata: float | None) -> np.ndarray:
     if band.dtype == np.uint8:
         return band
     absent = missing(band, nodata)
-    measured = band[~absent & ~saturated(band)]
+    measured = telling(band[~absent])
     low, high = np.percentile(measured, (1, 99.5)) if measured.size else (0, 1)
     shares = (np.where(absent, low, band) - low) / ((high - low) or 1)
     return (255 * shares.clip(0, 1)).astype(np.uint8)

@@ -4,21 +4,23 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import rasterio
-from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.enums import ColorInterp, MaskFlags, Resampling
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from rsdet_reference.errors import InputError
 from rsdet_reference.geo.place import Place
 from rsdet_reference.imagery.local_files import open_local
-from rsdet_reference.imagery.scene import MOST_PIXELS, Scene, Window, too_large
+from rsdet_reference.imagery.scene import MOST_PIXELS, Scene, Shape, Window, too_large
 
 MOST_SCENE_PIXELS = 10**11  # half a day of scanning for a small model on a CPU
+_MOST_SIDE = 1024  # of a tile in memory, unless the input is larger
 _SETTINGS = {
     # GDAL's default is 5% of the machine's memory. This holds a row of tiles of a striped file.
     "GDAL_CACHEMAX": 512 * 2**20,
@@ -80,8 +82,13 @@ class Raster(Scene):
         return Place(crs, np.reshape(grid[:6], (2, 3)), *self.shape)
 
     def read(self, window: Window) -> np.ndarray:
-        self._check_size(window.width * window.height)
-        return self._read(window=rasterio.windows.Window(*window))
+        self._check_size(window.width * window.height // self.step**2)
+        return self._read(**self._where(window))
+
+    def reduced(self, tile: Shape, size: int) -> "Raster":
+        own = copy(self)
+        own.step = max(1, min(math.ceil(max(tile) / _MOST_SIDE), min(tile) // size))
+        return own
 
     def overview(self, step: int, bands: Sequence[int]) -> np.ndarray:
         shape = math.ceil(self.height / step), math.ceil(self.width / step)
@@ -90,7 +97,7 @@ class Raster(Scene):
         return self._read(out_shape=shape)[[band - 1 for band in bands]]
 
     def mask(self, window: Window) -> np.ndarray | None:
-        where = {"window": rasterio.windows.Window(*window)}
+        where = self._where(window)
         with _explained(self.name):
             if self._palette is not None:
                 opaque = self._palette[3].take(self._file.read(1, **where), mode="clip") > 0
@@ -98,6 +105,13 @@ class Raster(Scene):
             if self._file.mask_flag_enums[0] in ([], [MaskFlags.per_dataset]):  # a mask band
                 return self._file.read_masks(1, **where) > 0
         return None
+
+    def _where(self, window: Window) -> dict[str, Any]:
+        return {
+            "window": rasterio.windows.Window(*window),
+            "out_shape": self.shape_of((window.height, window.width)),
+            "resampling": Resampling.average if self._palette is None else Resampling.nearest,
+        }
 
     def _read(self, **what: Any) -> np.ndarray:
         with _explained(self.name):

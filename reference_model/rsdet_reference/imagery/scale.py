@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rsdet_reference.errors import InputError
-from rsdet_reference.geo.place import Place
+from rsdet_reference.geo.place import SAME_SIZE, Place
 from rsdet_reference.imagery.scene import Shape
 
 _MOST_ZOOM = 16  # beyond it a tile is a few pixels, or more than can be decoded
-_SAME_SIZE = 0.01
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Scale:
         if not (self.pixel_size and place and place.pixel_size):
             return 1, 1
         down, across = (a / b for a, b in zip(place.pixel_size, self.pixel_size, strict=True))
-        return (1, 1) if max(abs(down - 1), abs(across - 1)) < _SAME_SIZE else (down, across)
+        return (1, 1) if max(abs(down - 1), abs(across - 1)) < SAME_SIZE else (down, across)
 
     def resampled(self, shape: Shape, place: Place | None) -> Shape:
         """An image's height and width in training's pixels."""

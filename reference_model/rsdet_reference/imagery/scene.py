@@ -28,6 +28,7 @@ class Scene(ABC):
     has_alpha = False  # the last band is marked as transparency
     colours: tuple[int, ...] | None = None  # the bands marked red, green and blue, from 1
     nodata: float | None = None
+    step = 1  # each pixel that is read stands for so many of the window, down and across
 
     @property
     def shape(self) -> Shape:
@@ -45,6 +46,14 @@ class Scene(ABC):
     @abstractmethod
     def read(self, window: Window) -> np.ndarray:
         """The pixels of a window that lies inside the scene."""
+
+    def reduced(self, tile: Shape, size: int) -> "Scene":
+        """The same scene, with a `step` where large tiles would fill the memory only to shrink."""
+        return self
+
+    def shape_of(self, shape: Shape) -> Shape:
+        """The pixels that a window of this height and width is read as."""
+        return -(-shape[0] // self.step), -(-shape[1] // self.step)
 
     def overview(self, step: int, bands: Sequence[int]) -> np.ndarray:
         """About every `step`-th pixel of some bands, counted from 1."""

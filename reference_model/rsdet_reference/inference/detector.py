@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,6 +29,14 @@ from rsdet_reference.models.base import Proposer
 from rsdet_reference.models.weights import ModelCard, load_model, weights_file
 
 Thresholds = Sequence[float] | None  # for each class; None keeps all that AP needs
+
+
+class _Fit(NamedTuple):
+    """A tile is padded to `view`, and then resized to `shape`."""
+
+    view: Shape
+    shape: Shape
+    aspect: float  # of its pixels on the ground
 
 
 class Detector:
@@ -89,7 +97,7 @@ class Detector:
 
     @property
     def threshold(self) -> float:
-        """One score for all classes: training's best, or else 0.3 for a DETR and 0.25 for a YOLO."""
+        """One score for all classes: training's best, or 0.3 for a DETR and 0.25 for a YOLO."""
         return self.card.threshold or self.model.default_threshold
 
     @property
@@ -144,15 +152,22 @@ class Detector:
             bands = self.card.bands.for_scene(scene, self.options.bands)
             bands.check_values(scene)
             view, shape = self._input_for(scene, tile := self.tile_for(scene))
-            detect = partial(self._detect, view=view, shape=shape, thresholds=thresholds)
-            read = partial(bands.read, scene)
+            reduced = scene.reduced(tile or scene.shape, self.size)
+            aspect = scene.place.aspect if scene.place else 1
+            shown = min(view[0], scene.height), min(view[1], scene.width)
+
+            def detect(tiles: Sequence[Tile]) -> Iterator[Detections]:
+                found = self._detect(tiles, _Fit(reduced.shape_of(view), shape, aspect), thresholds)
+                return (own.rescaled(reduced.shape_of(shown), shown) for own in found)
+
+            read = partial(bands.read, reduced)
             if not tile:
                 return next(detect([read(scene.whole)]))
             overlap = self.options.overlap and min(self.options.overlap, min(tile) - 1)
             batch = 8 if self.device.type == "cuda" else 1  # a CPU gains nothing from a batch
             grid = tile_grid(*scene.shape, tile, overlap)
             found = scan_tiles(windows_on(region, grid), read, detect, batch, by_tile)
-            merged = merge_tiles(grid, by_nearest_tile(grid, found))
+            merged = merge_tiles(grid, by_nearest_tile(grid, found), aspect)
             return merged.oriented() if self.oriented else merged  # also if no tile has data
 
     def _input_for(self, scene: Scene, tile: Shape | None) -> tuple[Shape, Shape]:
@@ -168,9 +183,8 @@ class Detector:
         return view, (height, width)
 
     def _detect(
-        self, tiles: Sequence[Tile], view: Shape, shape: Shape, thresholds: Thresholds
+        self, tiles: Sequence[Tile], fit: _Fit, thresholds: Thresholds
     ) -> Iterator[Detections]:
-        """Each tile is padded to `view`, and then resized to `shape`."""
         lowest = min(*thresholds, self.threshold) if thresholds else None
         crowds = Crowds(self.model.config.queries, self.threshold)
         ground = cache(ground_of)
@@ -178,10 +192,10 @@ class Detector:
         def look(tile: Tile, window: Window) -> Detections:
             shown = ground(tile[0]).expand_as(tile[0]).clone()
             cut(shown, window)[:] = cut(tile[0], window)
-            (found,) = self._propose([shown], view, shape, lowest)
+            (found,) = self._propose([shown], fit, lowest)
             return self._within(found, tile, window)
 
-        firsts = self._propose([image for image, _ in tiles], view, shape, lowest)
+        firsts = self._propose([image for image, _ in tiles], fit, lowest)
         for tile, first in zip(tiles, firsts, strict=True):
             whole = Window(0, 0, *tile[1].shape[::-1])
             found = crowds.completed(self._within(first, tile, whole), whole, partial(look, tile))
@@ -189,12 +203,13 @@ class Detector:
 
     @torch.no_grad()
     def _propose(
-        self, images: Sequence[Tensor], view: Shape, shape: Shape, threshold: float | None
+        self, images: Sequence[Tensor], fit: _Fit, threshold: float | None
     ) -> list[Detections]:
+        view, shape, aspect = fit
         batch = torch.stack([resize(pad(image, *view), *shape) for image in images])
         on_device = self.model.detect(as_floats(batch.to(self.device)), threshold)
         found = (own.to("cpu") for own in on_device)
-        return [own.rescaled(shape, view).straightened(before=own) for own in found]
+        return [own.rescaled(shape, view).straightened(own, aspect) for own in found]
 
     def _within(self, found: Detections, tile: Tile, window: Window) -> Detections:
         """The boxes on a window's data, in its own pixels."""

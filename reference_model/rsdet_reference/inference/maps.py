@@ -8,14 +8,16 @@ import numpy as np
 
 from rsdet_reference.console import say
 from rsdet_reference.data.dataset import Problem
+from rsdet_reference.errors import InputError
 from rsdet_reference.files import is_replaceable
 from rsdet_reference.geo.layers import VectorLayer
-from rsdet_reference.geo.map_boxes import on_one_map, write_boxes
+from rsdet_reference.geo.map_boxes import Mapped, on_one_map, write_boxes
 from rsdet_reference.geo.place import Place
-from rsdet_reference.inference.mosaic import Mapped, each_once
+from rsdet_reference.geo.zones import region_of, write_counts
+from rsdet_reference.imagery.footprint import footprint_of
+from rsdet_reference.inference.mosaic import each_once, other_dates
 from rsdet_reference.inference.records import Record
 from rsdet_reference.inference.sources import Source
-from rsdet_reference.inference.zones import write_counts
 
 _OBJECTS, _COUNTS, _COUNTS_LAYER = _FILES = "predictions.gpkg", "counts.csv", "counts.gpkg"
 
@@ -24,12 +26,23 @@ def map_files(zones: VectorLayer | None) -> Sequence[str]:
     return _FILES if zones else [_OBJECTS]
 
 
+def refuse_other_dates(sources: Sequence[Source]) -> None:
+    placed = on_one_map({source.image: source.place() for source in sources})
+    if len(placed) > 1 and (pair := other_dates(placed)):
+        raise InputError(
+            f"{pair[0]} and {pair[1]} show the same ground with other pixels, as two dates would. "
+            "Predict each date on its own, or pass --mosaic to count an object that both show "
+            "once, or --no-mosaic to keep each scene's objects"
+        )
+
+
 def write_maps(
     out: Path,
     images: Mapping[Source, Record],
     class_names: Sequence[str],
     oriented: bool,
     zones: VectorLayer | None,
+    mosaic: bool,
 ) -> Record | None:
     """Counts the objects and repeats, and names the files. None if no image has a place."""
     places = {source: source.place() for source in images}
@@ -41,7 +54,9 @@ def write_maps(
     if apart := [source.image.name for source in places if places[source] and source not in placed]:
         what = f"Left scenes out of {_OBJECTS} whose CRS has no way to the others'"
         say(str(Problem(what, apart)))
-    scenes = each_once([_mapped(images[s], place) for s, place in placed.items()], oriented)
+    shared = bool(zones) or (mosaic and len(placed) > 1)  # or nothing asks where the data ends
+    scenes = [_mapped(images[source], place, zones, shared) for source, place in placed.items()]
+    scenes = each_once(scenes, oriented) if mosaic else scenes
     counts = [len(scene.scores) for scene in scenes]
     columns = {
         "class": np.concatenate([scene.classes for scene in scenes]),
@@ -60,10 +75,13 @@ def remove_maps(out: Path) -> None:
         file.unlink(missing_ok=True)
 
 
-def _mapped(image: Record, place: Place) -> Mapped:
+def _mapped(image: Record, place: Place, zones: VectorLayer | None, by_data: bool) -> Mapped:
     found, none = image["detections"], np.zeros(0)
     scores, classes = (
         found.columns.get("score", none),
         found.columns.get("class", none.astype(object)),
     )
-    return Mapped(image["image"], place, found.outlines(), scores, classes)
+    near = region_of(zones, place, image["image"]) if zones else None
+    footprint = footprint_of(Path(image["image"]), near) if by_data else place.frame
+    tile = image["tile"] or max(place.width, place.height)
+    return Mapped(image["image"], place, footprint, tile, found.outlines(), scores, classes)

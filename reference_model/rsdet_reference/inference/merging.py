@@ -1,9 +1,10 @@
-"""Joining the detections of overlapping tiles, so that each object comes out once and whole.
+"""Joining the detections of neighbouring views, so that each object comes out once and whole.
 
-Two tiles show the same object if their boxes agree *within the area that both tiles see*. That
-holds for a whole object and its fragment, and for two fragments, but not for a small object on a
-large one. Boxes from one tile are never joined, so crowds stay as the detector gave them.
-Rotated boxes are compared as polygons, since the hulls of ships side by side cover each other.
+A view is a tile, or in `mosaic.py` a scene. Two show the same object if their boxes agree *within
+the area that both see*. That holds for a whole object and its fragment, and for two fragments, but
+not for a small object on a large one. Boxes from one view are never joined, so crowds stay as the
+detector gave them. Rotated boxes are compared as polygons, since the hulls of ships side by side
+cover each other.
 """
 
 from bisect import bisect_left
@@ -19,45 +20,62 @@ from rsdet_reference.boxes import Detections
 from rsdet_reference.imagery import Window
 from rsdet_reference.imagery.tiles import Grid
 
-SAME_IOU = 0.5
-_EXACT_IOU = 0.99
-FRAGMENT_INSIDE = 0.6  # a fragment with this share of itself in a box belongs to it
+_SAME_IOU, _EXACT_IOU = 0.5, 0.99
+_FRAGMENT_INSIDE = 0.6  # a fragment with this share of itself in a box belongs to it
 _SLACK = 1  # pixels around a box, which keep the overlap of slivers meaningful
-_SEAM_SHARE = 0.01  # a box that ends this near a seam, in tiles, may have been cut
 _REACH = 2  # the last tile of a row can overlap the one before its neighbour
 
 
-class _Boxes(NamedTuple):
-    """Those of all tiles, in the scene's pixels."""
+class Boxes(NamedTuple):
+    """Those of all views."""
 
-    boxes: np.ndarray
     scores: np.ndarray
     labels: np.ndarray
     areas: np.ndarray
     cut: np.ndarray  # whether a side lies on a seam
-    tile: np.ndarray
-    corners: np.ndarray | None
-    sight: np.ndarray  # the tile as a box, which goes on where the scene ends
+    view: np.ndarray
 
 
-def merge_tiles(grid: Sequence[Sequence[Window]], found: Mapping[Window, Detections]) -> Detections:
+def seam_margin(tile: int) -> float:
+    """A box that ends this near a seam may have been cut."""
+    return max(2, tile / 100)
+
+
+def merge_tiles(
+    grid: Sequence[Sequence[Window]], found: Mapping[Window, Detections], aspect: float = 1
+) -> Detections:
     """`found` holds each tile's detections in its own pixels. A tile may be missing from it."""
     oriented = any(tile.corners is not None for tile in found.values())
     found = {window: tile for window, tile in found.items() if len(tile.scores)}
     if not found:
         nothing = Detections(torch.zeros(0, 4), torch.zeros(0), torch.zeros(0, dtype=torch.int64))
         return nothing.oriented() if oriented else nothing
-    all_boxes = _in_scene(found, _corners(grid[-1][-1])[2:])
-    counts = [len(tile.scores) for tile in found.values()]
+    joined = Detections.join(own.double().shifted(at.left, at.top) for at, own in found.items())
+    counts, end = [len(tile.scores) for tile in found.values()], _corners(grid[-1][-1])[2:]
+    view = np.repeat(np.arange(len(found)), counts)
+    edges = np.array([_corners(window) for window in found])[view]
+    on_edge = (joined.boxes.numpy() - edges) * [1, 1, -1, -1] <= seam_margin(max(grid[0][0][2:]))
+    cut = (on_edge & (seams := edges != [0, 0, *end])).any(axis=1)
+    scores, labels = joined.scores.float().numpy(), joined.labels.long().numpy()
+    boxes = Boxes(scores, labels, joined.areas().numpy(), cut, view)
+
     rows = dict(zip(found, np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1]), strict=True))
     links = [
-        _links(all_boxes, rows[a], rows[b], shared)
+        _tile_links(boxes, joined, rows[a], rows[b], shared)
         for a, b, shared in _neighbours(grid)
         if a in rows and b in rows
     ]
-    every = np.concatenate([np.zeros((0, 3)), *links])
-    exact = np.isin(np.arange(sum(counts)), every[every[:, 0] > 1, 1:])
-    return _one_box_each(all_boxes, linked_objects(all_boxes.tile, every), exact)
+    best, scores, fragments = objects_among(boxes, links)
+    shapes = (joined.boxes if joined.corners is None else joined.corners).numpy()
+    merged = shapes[best]
+    for number, own in fragments.items():
+        if oriented:  # a tile's sight goes on where the scene ends
+            sights = edges[own] + ~seams[own] * np.array([-1, -1, 1, 1]) * max(end)
+            merged[number] = rectangle_around(shapes[own], shapely.box(*sights.T), aspect)
+        else:
+            merged[number] = *shapes[own, :2].min(axis=0), *shapes[own, 2:].max(axis=0)
+    result = Detections.of(*map(torch.from_numpy, (merged.astype("f4"), scores, labels[best])))
+    return result.select(result.scores.argsort(descending=True, stable=True))
 
 
 def by_nearest_tile(grid: Grid, found: Mapping[Window, Detections]) -> dict[Window, Detections]:
@@ -83,21 +101,6 @@ def by_nearest_tile(grid: Grid, found: Mapping[Window, Detections]) -> dict[Wind
     return kept
 
 
-def _in_scene(found: Mapping[Window, Detections], scene_end: Sequence[int]) -> _Boxes:
-    joined = Detections.join(own.double().shifted(at.left, at.top) for at, own in found.items())
-    tile = np.repeat(np.arange(len(found)), [len(part.scores) for part in found.values()])
-    edges = np.array([_corners(window) for window in found])[tile]
-    placed, areas = joined.boxes.numpy(), joined.areas().numpy()
-    margin = max(2, _SEAM_SHARE * max(next(iter(found))[2:]))
-    on_edge = (placed - edges) * [1, 1, -1, -1] <= margin
-    seams = edges != [0, 0, *scene_end]
-    cut = (on_edge & seams).any(axis=1)
-    corners = None if joined.corners is None else joined.corners.numpy()
-    sight = np.where(seams, edges, edges + np.array([-1, -1, 1, 1]) * max(scene_end))
-    scores, labels = joined.scores.float().numpy(), joined.labels.long().numpy()
-    return _Boxes(placed, scores, labels, areas, cut, tile, corners, sight)
-
-
 def _neighbours(grid: Sequence[Sequence[Window]]) -> Iterator[tuple[Window, Window, np.ndarray]]:
     """Each pair of tiles that overlap or touch, and the corners of what they share."""
     for y, row in enumerate(grid):
@@ -109,33 +112,41 @@ def _neighbours(grid: Sequence[Sequence[Window]]) -> Iterator[tuple[Window, Wind
                         yield a, b, np.array([left, b.top, right, a.top + a.height])
 
 
-def _links(found: _Boxes, a: np.ndarray, b: np.ndarray, shared: np.ndarray) -> np.ndarray:
-    """Rows of (strength, box, box), for the boxes of two tiles that may show one object."""
-    (a, seen_a), (b, seen_b) = (_within(found.boxes, rows, shared) for rows in (a, b))
+def _tile_links(
+    boxes: Boxes, found: Detections, a: np.ndarray, b: np.ndarray, shared: np.ndarray
+) -> np.ndarray:
+    (a, seen_a), (b, seen_b) = (_within(found.boxes.numpy(), rows, shared) for rows in (a, b))
     if not (len(a) and len(b)):
         return np.zeros((0, 3))
     low = np.maximum(seen_a[:, None, :2], seen_b[:, :2])
     sides = np.minimum(seen_a[:, None, 2:], seen_b[:, 2:]) - low
-    i, j = ((sides > 0).all(axis=2) & (found.labels[a, None] == found.labels[b])).nonzero()
-    common, area_a, area_b = sides[i, j].prod(axis=1), _areas(seen_a)[i], _areas(seen_b)[j]
+    i, j = ((sides > 0).all(axis=2) & (boxes.labels[a, None] == boxes.labels[b])).nonzero()
+    areas = [sides[i, j].prod(axis=1), _areas(seen_a)[i], _areas(seen_b)[j]]
     if found.corners is not None and len(i):
-        parts_a, parts_b = (_polygons_within(found.corners, own, shared) for own in (a[i], b[j]))
-        common = shapely.area(shapely.intersection(parts_a, parts_b))
-        i, j, common, parts_a, parts_b = (
-            own[common > 0] for own in (i, j, common, parts_a, parts_b)
-        )
-        area_a, area_b = shapely.area(parts_a), shapely.area(parts_b)
-    a, b, iou = a[i], b[j], common / (area_a + area_b - common)
+        parts = [_polygons_within(found.corners.numpy(), own, shared) for own in (a[i], b[j])]
+        areas = shapely.area([shapely.intersection(*parts), *parts])
+    return links_between(boxes, a[i], b[j], np.array(areas))
 
+
+def links_between(boxes: Boxes, a: np.ndarray, b: np.ndarray, areas: np.ndarray) -> np.ndarray:
+    """Rows of (strength, box, box), for those of the pairs that may show one object.
+
+    `areas` are, within what both views see, the pairs' common ones, and those of `a` and `b`.
+    """
+    a, b, (common, area_a, area_b) = a[meet := areas[0] > 0], b[meet], areas[:, meet]
+    iou = common / (area_a + area_b - common)
     # Exact agreement first, on the largest area: in a small corner any two boxes can agree.
     exact = 1 + iou.round(4) + 1e-6 * np.log1p(common)
     # Then the likeliest pairs, so that a weak double takes no one's partner.
-    likely = iou * np.minimum(found.scores[a], found.scores[b]).clip(0, 1)
+    likely = iou * np.minimum(boxes.scores[a], boxes.scores[b]).clip(0, 1)
     strength = np.where(iou > _EXACT_IOU, exact, likely)
-    # Last, a badly drawn fragment joins the box that it lies in.
-    fragment = np.maximum(found.cut[a] * common / area_a, found.cut[b] * common / area_b)
-    strength = np.where(iou >= SAME_IOU, strength, likely - 1)
-    return np.column_stack([strength, a, b])[(iou >= SAME_IOU) | (fragment >= FRAGMENT_INSIDE)]
+    # Then a badly drawn fragment joins the box that it lies in.
+    fragment = np.maximum(boxes.cut[a] * common / area_a, boxes.cut[b] * common / area_b)
+    strength = np.where(same := iou >= _SAME_IOU, strength, likely - 1)
+    # Last, two views may disagree on the class, but only whole boxes show that it is one object.
+    alike = boxes.labels[a] == boxes.labels[b]
+    linked = np.where(alike, same | (fragment >= _FRAGMENT_INSIDE), same & (fragment == 0))
+    return np.column_stack([np.where(alike, strength, likely - 2), a, b])[linked]
 
 
 def _within(boxes: np.ndarray, rows: np.ndarray, area: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -158,12 +169,34 @@ def _polygons_within(corners: np.ndarray, rows: np.ndarray, area: np.ndarray) ->
     return shapely.buffer(parts, _SLACK, quad_segs=1)[repeats]
 
 
-def linked_objects(tile: np.ndarray, links: np.ndarray) -> np.ndarray:
-    """An object's number for each box. The strongest links go first, to one box from a tile."""
-    tiles, numbers = tile.tolist(), list(range(len(tile)))
-    members: dict[int, dict[int, int]] = {}  # for each joined object, its box in each tile
+def objects_among(
+    boxes: Boxes, links: Sequence[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
+    """Each object's largest confident box and best score, and if a seam cut that, its fragments."""
+    every = np.concatenate([np.zeros((0, 3)), *links])
+    _, objects, counts = np.unique(
+        _linked(boxes.view, every), return_inverse=True, return_counts=True
+    )
+    starts = np.cumsum(counts) - counts
+    scores = np.maximum.reduceat(boxes.scores[np.argsort(objects, kind="stable")], starts)
+    ranked = np.lexsort((-boxes.areas, boxes.scores < scores[objects] / 2, objects))
+    # A stray guess must not stretch the hull, but a faint end that agrees exactly belongs to it.
+    counted = boxes.scores >= scores[objects] / 10
+    counted[every[every[:, 0] > 1, 1:].astype(int)] = True
+    fragments = {}
+    for own in np.flatnonzero(boxes.cut[ranked[starts]] & (counts > 1)).tolist():
+        rows = ranked[starts[own] : starts[own] + counts[own]]
+        if len(rows := rows[counted[rows]]) > 1:
+            fragments[own] = rows
+    return ranked[starts], scores, fragments
+
+
+def _linked(view: np.ndarray, links: np.ndarray) -> np.ndarray:
+    """An object's number for each box. The strongest links go first, to one box from a view."""
+    views, numbers = view.tolist(), list(range(len(view)))
+    members: dict[int, dict[int, int]] = {}  # for each joined object, its box in each view
     for a, b in links[np.argsort(-links[:, 0], kind="stable"), 1:].astype(int).tolist():
-        first, second = (members.get(numbers[box]) or {tiles[box]: box} for box in (a, b))
+        first, second = (members.get(numbers[box]) or {views[box]: box} for box in (a, b))
         if first.keys().isdisjoint(second):
             members.pop(numbers[b], None)
             members[numbers[a]] = first | second
@@ -172,43 +205,17 @@ def linked_objects(tile: np.ndarray, links: np.ndarray) -> np.ndarray:
     return np.array(numbers)
 
 
-def _one_box_each(found: _Boxes, objects: np.ndarray, exact: np.ndarray) -> Detections:
-    """An object's largest confident box if no seam cut it, and else the box around its boxes."""
-    _, objects, counts = np.unique(objects, return_inverse=True, return_counts=True)
-    starts, order = np.cumsum(counts) - counts, np.argsort(objects, kind="stable")
-    scores = np.maximum.reduceat(found.scores[order], starts)
-    confident = found.scores >= scores[objects] / 2
-    ranked = np.lexsort((-found.areas, ~confident, objects))
-    best = ranked[starts]
-    # A stray guess must not stretch the hull, but a faint end that agrees exactly belongs to it.
-    counted = (found.scores >= scores[objects] / 10) | exact
-    if found.corners is None:
-        parts = np.where(counted[:, None], found.boxes, found.boxes[best[objects]])[order]
-        ends = np.minimum.reduceat(parts[:, :2], starts), np.maximum.reduceat(parts[:, 2:], starts)
-        shapes = np.where(found.cut[best, None], np.hstack(ends), found.boxes[best])
-    else:
-        shapes = found.corners[best]
-        for own in np.flatnonzero(found.cut[best] & (counts > 1)):
-            rows = ranked[starts[own] : starts[own] + counts[own]]
-            if len(rows := rows[counted[rows]]) > 1:
-                shapes[own] = _around(found.corners[rows], found.sight[rows])
-    merged = Detections.of(
-        *map(torch.from_numpy, (shapes.astype("f4"), scores, found.labels[best]))
-    )
-    return merged.select(merged.scores.argsort(descending=True, stable=True))
+def rectangle_around(fragments: np.ndarray, sights: np.ndarray, aspect: float) -> np.ndarray:
+    """The smallest around an object's fragments, which come best first.
 
-
-def _around(fragments: np.ndarray, sights: np.ndarray) -> np.ndarray:
-    """The smallest rectangle around an object's fragments, which come best first.
-
-    Each counts only on ground that its tile sees and no better one's does. The box around a ship's
+    Each counts only on ground that its view sees and no better one's does. The box around a ship's
     tip may lie at any angle, and would widen the ship.
     """
-    tiles, parts = shapely.box(*sights.T), polygons.as_polygons(torch.from_numpy(fragments))
-    new = [tile - shapely.union_all(tiles[:row]) for row, tile in enumerate(tiles)]
+    parts = polygons.as_polygons(torch.from_numpy(fragments))
+    new = [sight - shapely.union_all(sights[:row]) for row, sight in enumerate(sights)]
     if len(points := shapely.get_coordinates(shapely.intersection(parts, new))) < 3:
         return fragments[0]
-    (around,) = polygons.rectangles_around([points.ravel()]).numpy()
+    (around,) = polygons.rectangles_around([points.ravel()], aspect).numpy()
     return around if np.isfinite(around).all() else fragments[0]
 
 

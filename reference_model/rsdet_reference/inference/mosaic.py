@@ -1,101 +1,150 @@
-"""The detections of scenes that overlap or abut, with each object once.
+"""The detections of scenes that overlap or abut, with each object once, by the rule for tiles."""
 
-As between tiles, two boxes are one object if they agree within the ground that both scenes show.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import pairwise
-from typing import NamedTuple
+from pathlib import Path
 
 import numpy as np
 import shapely
 
-from rsdet_reference.geo.map_boxes import common_crs
+from rsdet_reference.errors import InputError
+from rsdet_reference.geo.map_boxes import Mapped, common_crs
 from rsdet_reference.geo.place import Place
-from rsdet_reference.inference.merging import FRAGMENT_INSIDE, SAME_IOU, linked_objects
+from rsdet_reference.geo.regions import Region
+from rsdet_reference.imagery import Window, open_scene
+from rsdet_reference.imagery.footprint import footprint_of
+from rsdet_reference.imagery.nodata import no_data
+from rsdet_reference.inference.merging import (
+    Boxes,
+    links_between,
+    objects_among,
+    rectangle_around,
+    seam_margin,
+)
 
-_SLACK = 2  # pixels; a box that ends this near its scene's edge may have been cut
-
-
-class Mapped(NamedTuple):
-    """One scene's detections."""
-
-    name: str
-    place: Place
-    corners: np.ndarray  # (N, 4, 2), in its pixels
-    scores: np.ndarray
-    classes: np.ndarray  # of names
-
-    @property
-    def frame(self) -> shapely.Polygon:
-        return shapely.box(0, 0, self.place.width, self.place.height)
-
-    def cut(self, rows: np.ndarray | slice) -> np.ndarray:
-        own, ends = self.corners[rows], np.array([self.place.width, self.place.height])
-        return ((own < _SLACK) | (own > ends - _SLACK)).any(axis=(1, 2))
+_SLACK = 2  # pixels, by which two scenes' grids and edges may miss each other
+_COMPARED = 1024  # the side of a window
 
 
 def each_once(scenes: Sequence[Mapped], oriented: bool) -> list[Mapped]:
-    """An object stays with the scene that is surest of it, among those that show all of it.
-
-    If every scene cuts it, it gets the box around its parts.
-    """
+    """An object stays with the scene that shows most of it, and gets the box around its parts."""
     starts = np.cumsum([0, *(len(scene.scores) for scene in scenes)])
-    pairs = _neighbours(scenes)
-    links = [_links(scenes[a], scenes[b]) + np.array([0, starts[a], starts[b]]) for a, b in pairs]
-    if not any(map(len, links)):
+    pairs = list(_neighbours([scene.place for scene in scenes]))
+    if not (pairs and starts[-1]):
         return list(scenes)
-    owners = np.repeat(np.arange(len(scenes)), np.diff(starts))
-    objects = linked_objects(owners, np.concatenate(links))
-    cut = np.concatenate([scene.cut(slice(None)) for scene in scenes])
-    order = np.lexsort((-np.concatenate([scene.scores for scene in scenes]), cut, objects))
-    _, firsts, counts = np.unique(objects[order], return_index=True, return_counts=True)
+    classes = np.concatenate([scene.classes for scene in scenes])
+    areas, cut = map(np.concatenate, zip(*map(_areas_and_cuts, scenes), strict=True))
+    view = np.repeat(np.arange(len(scenes)), np.diff(starts))
+    boxes = Boxes(np.concatenate([scene.scores for scene in scenes]), classes, areas, cut, view)
+    links = []
+    for a, b in pairs:
+        rows_a, rows_b, seen = _meetings(scenes[a], scenes[b])
+        links.append(links_between(boxes, starts[a] + rows_a, starts[b] + rows_b, seen))
+    best, top_scores, fragments = objects_among(boxes, links)
 
     corners = np.concatenate([scene.corners for scene in scenes])
-    in_parts = cut[order[firsts]] & (counts > 1)
-    for first, count in zip(firsts[in_parts], counts[in_parts], strict=True):
-        rows = order[first : first + count]
-        home = scenes[owners[rows[0]]].place
-        parts = np.concatenate([scenes[owners[row]].place.onto(home, corners[row]) for row in rows])
-        around = shapely.oriented_envelope if oriented else shapely.envelope
-        corners[rows[0]] = shapely.get_coordinates(around(shapely.multipoints(parts)))[:4]
-    kept = np.isin(np.arange(len(corners)), order[firsts])
+    for rows in fragments.values():
+        corners[rows[0]] = _around([scenes[own] for own in view[rows]], corners[rows], oriented)
+    scores, kept = np.zeros(len(view)), np.isin(np.arange(len(view)), best)
+    scores[best] = top_scores
+    own = (start + np.flatnonzero(kept[start:end]) for start, end in pairwise(starts))
     return [
-        Mapped(name, place, corners[a:b][kept[a:b]], scores[kept[a:b]], classes[kept[a:b]])
-        for (name, place, _, scores, classes), (a, b) in zip(scenes, pairwise(starts), strict=True)
+        scene._replace(corners=corners[rows], scores=scores[rows], classes=classes[rows])
+        for scene, rows in zip(scenes, own, strict=True)
     ]
 
 
-def _neighbours(scenes: Sequence[Mapped]) -> Iterator[tuple[int, int]]:
-    crs = common_crs([scene.place for scene in scenes])
-    footprints = np.array([scene.place.footprint(crs) for scene in scenes])
-    near = shapely.buffer(footprints, shapely.length(footprints) / 1000)
-    return ((a, b) for a, b in shapely.STRtree(footprints).query(near).T.tolist() if a < b)
+def other_dates(places: Mapping[Path, Place]) -> tuple[Path, Path] | None:
+    """Two scenes that seem to be of different dates, if there are any.
+
+    Sheets share their margins or their very pixels. Other dates share most of their ground.
+    """
+    paths, neighbours = list(places), defaultdict(list)
+    for a, b in _neighbours(list(places.values())):
+        neighbours[paths[a]].append(paths[b])
+        neighbours[paths[b]].append(paths[a])
+
+    def is_mostly_under(path: Path, others: Sequence[Path], part: Callable[[Path], Region]) -> bool:
+        theirs = [places[other].region_on(places[path], part(other)) for other in others]
+        return bool(theirs) and 2 * (shapely.union_all(theirs) & part(path)).area > part(path).area
+
+    for path, others in neighbours.items():
+        with suppress(InputError):  # it fails where its objects are looked for
+            if is_mostly_under(path, others, lambda own: places[own].frame):
+                others = [other for other in others if _pixels_differ(path, other)]
+                if is_mostly_under(path, others, footprint_of):
+                    return path, others[0]
+    return None
 
 
-def _links(a: Mapped, b: Mapped) -> np.ndarray:
-    """Rows of (strength, box of a, box of b), for the boxes that may show one object."""
-    theirs = shapely.transform(
-        b.frame.buffer(_SLACK).segmentize(b.frame.length / 32), lambda xy: b.place.onto(a.place, xy)
-    )
-    if not theirs.is_valid or (shared := a.frame.buffer(_SLACK) & theirs).is_empty:
-        return np.zeros((0, 3))
+def _pixels_differ(first: Path, second: Path) -> bool:
+    """In the middle of the ground that they share, where both have data."""
+    with open_scene(first) as a, open_scene(second) as b:
+        assert a.place
+        assert b.place
+        if not (shared := b.place.region_on(a.place, b.place.frame) & a.place.frame).area:
+            return False
+        low, high = np.round(shared.bounds).astype(int).reshape(2, 2)
+        sides = (high - low).clip(1, _COMPARED)
+        own = ((low + high - sides) // 2).clip(0, np.array(a.shape[::-1]) - sides)
+        theirs = a.place.onto(b.place, np.array([own, own + sides])).round().astype(int)
+        if a.bands != b.bands or (np.diff(theirs.clip(0, b.shape[::-1]), axis=0) != sides).any():
+            return True  # they are on other grids
+        windows = [Window(*corner.tolist(), *sides.tolist()) for corner in (own, theirs[0])]
+        x, y = a.read(windows[0]), b.read(windows[1])
+        return bool(
+            ((x != y).any(axis=0) & ~no_data(a, windows[0], x) & ~no_data(b, windows[1], y)).any()
+        )
+
+
+def _neighbours(places: Sequence[Place]) -> Iterator[tuple[int, int]]:
+    crs = common_crs(places)
+    frames = np.array([place.footprint(crs) for place in places])
+    near = [
+        place.on_the_map(place.frame.buffer(_SLACK, join_style="mitre"), crs) for place in places
+    ]
+    return ((a, b) for a, b in shapely.STRtree(frames).query(near).T.tolist() if a < b)
+
+
+def _areas_and_cuts(scene: Mapped) -> tuple[np.ndarray, np.ndarray]:
+    """In square metres, and whether each box comes near the edge of the data."""
+    shapely.prepare(inner := scene.footprint.buffer(-seam_margin(scene.tile)))
+    boxes = shapely.polygons(scene.corners)
+    return shapely.area(boxes) * np.prod(scene.place.pixel_size or 1), ~shapely.covers(inner, boxes)
+
+
+def _meetings(a: Mapped, b: Mapped) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pairs of boxes that meet on the ground that both show, and their areas there."""
+    shared = a.footprint.buffer(_SLACK) & b.place.region_on(a.place, b.footprint).buffer(_SLACK)
+    if shared.is_empty:
+        return np.zeros(0, int), np.zeros(0, int), np.zeros((3, 0))
     (rows_a, seen_a), (rows_b, seen_b) = (_within(scene, shared, a.place) for scene in (a, b))
     i, j = shapely.STRtree(seen_b).query(seen_a, "intersects")
-    common = shapely.area(shapely.intersection(seen_a[i], seen_b[j]))
-    area_a, area_b, i, j = shapely.area(seen_a)[i], shapely.area(seen_b)[j], rows_a[i], rows_b[j]
-    iou, alike = common / (area_a + area_b - common), a.classes[i] == b.classes[j]
-    fragment = np.maximum(a.cut(i) * common / area_a, b.cut(j) * common / area_b)
-    # Two scenes may disagree on the class, but only whole boxes show that it is one object.
-    same = np.where(alike, (iou >= SAME_IOU) | (fragment >= FRAGMENT_INSIDE), iou >= SAME_IOU)
-    return np.column_stack([iou + alike, i, j])[same & (alike | (fragment == 0))]
+    parts = shapely.intersection(seen_a[i], seen_b[j]), seen_a[i], seen_b[j]
+    return rows_a[i], rows_b[j], shapely.area(parts)
 
 
-def _within(scene: Mapped, shared: shapely.Polygon, frame: Place) -> tuple[np.ndarray, np.ndarray]:
+def _within(scene: Mapped, shared: Region, frame: Place) -> tuple[np.ndarray, np.ndarray]:
     """The boxes that reach into ground that is given in `frame`'s pixels, and their parts on it."""
     outline = frame.onto(scene.place, shapely.get_coordinates(shared))
     near = (scene.corners.max(axis=1) > outline.min(axis=0)).all(axis=1)
     rows = np.flatnonzero(near & (scene.corners.min(axis=1) < outline.max(axis=0)).all(axis=1))
     boxes = shapely.polygons(scene.place.onto(frame, scene.corners[rows]))
-    parts = shapely.intersection(shapely.buffer(boxes, _SLACK, join_style="mitre"), shared)
+    parts = shapely.buffer(boxes, _SLACK, join_style="mitre")
+    shapely.prepare(shared)
+    cut = ~shapely.covers(shared, parts)
+    parts[cut] = shapely.intersection(parts[cut], shared)
     return rows[seen := shapely.area(parts) > 0], parts[seen]
+
+
+def _around(scenes: Sequence[Mapped], fragments: np.ndarray, oriented: bool) -> np.ndarray:
+    """In the pixels of the first of the scenes, which have one fragment each."""
+    home = scenes[0].place
+    parts = np.array([s.place.onto(home, own) for s, own in zip(scenes, fragments, strict=True)])
+    if oriented:
+        sights = np.array([scene.place.region_on(home, scene.footprint) for scene in scenes])
+        return rectangle_around(parts, sights, home.aspect)
+    (x1, y1), (x2, y2) = parts.min(axis=(0, 1)), parts.max(axis=(0, 1))
+    return np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]])

@@ -63,13 +63,14 @@ def write_coco_results(path: Path, images: Sequence[Record]) -> None:
 
 
 def write_dota_results(path: Path, images: Sequence[Record], class_names: Sequence[str]) -> None:
+    paths = [Path(image["image"]) for image in images]
     rows = (
         (Path(image["image"]), found["class"], found["score"], found["corners"])
         for image in images
         for found in image["detections"]
     )
     with writing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in task_1_files(rows, class_names).items():
+        for name, content in task_1_files(rows, paths, class_names).items():
             archive.writestr(name, content)
 
 

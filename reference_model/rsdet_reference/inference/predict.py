@@ -17,17 +17,17 @@ from rsdet_reference.data.dataset import Problem
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import GrowingFile, claimed, make_way, out_folder, refuse_to_replace
 from rsdet_reference.geo.layers import VectorLayer, read_polygons
+from rsdet_reference.geo.zones import region_of
 from rsdet_reference.imagery import open_scene
 from rsdet_reference.imagery.drawing import draw_detections, draw_region, save_picture
 from rsdet_reference.imagery.opening import RASTER_SUFFIXES
 from rsdet_reference.inference import outputs
 from rsdet_reference.inference.detector import Detector
 from rsdet_reference.inference.journal import Journal
-from rsdet_reference.inference.maps import map_files, remove_maps, write_maps
+from rsdet_reference.inference.maps import map_files, refuse_other_dates, remove_maps, write_maps
 from rsdet_reference.inference.records import Record, Records, packed
 from rsdet_reference.inference.scanning import ByTile
-from rsdet_reference.inference.sources import Source, read_sources, with_picture_names
-from rsdet_reference.inference.zones import in_zones, region_of
+from rsdet_reference.inference.sources import Source, in_zones, read_sources, with_picture_names
 from rsdet_reference.models.weights import ModelCard
 from rsdet_reference.text import text_hash
 
@@ -60,6 +60,7 @@ def predict_files(
     *,
     threshold: float | None = None,
     zones: PathLike | None = None,
+    mosaic: bool | None = None,
     overwrite: bool = False,
     resume: bool = False,
 ) -> PredictedFiles:
@@ -67,7 +68,8 @@ def predict_files(
 
     An image that can't be used is listed under `failures`, and the others go ahead. With `resume`,
     the images and tiles that an earlier call has done in `out` are kept. With `zones`, a layer of
-    polygons, only their ground is scanned, and the objects in each are counted.
+    polygons, only their ground is scanned, and the objects in each are counted. `mosaic` says
+    whether scenes of the same ground show the same objects, which is asked where they may not.
     """
     thresholds = detector.lowest_scores(threshold)
     if resume and (overwrite or not out):
@@ -76,6 +78,10 @@ def predict_files(
     sources, card = read_sources(paths, detector.card)
     if polygons := read_polygons(zones, "--zones") if zones else None:
         sources = in_zones(sources, polygons)
+        if mosaic is False:
+            raise InputError("--zones counts each object once, so give it one date at a time")
+    if mosaic is None:
+        refuse_other_dates(sources)
     out, run = out_folder(out, "runs/predict"), _run_key(detector, card, thresholds, polygons)
     with claimed(out):
         journal = _earlier(out, run, sources) if resume else None
@@ -105,7 +111,9 @@ def predict_files(
                     with suppress(PermissionError):  # a spreadsheet may have it open for now
                         table.append(b"".join(rows))
             images = {source: images[source] for source in sources if source in images}
-            maps = write_maps(out, images, card.class_names, oriented, polygons)
+            maps = write_maps(
+                out, images, card.class_names, oriented, polygons, mosaic is not False
+            )
         finally:  # also after Ctrl-C
             report = {
                 "format_version": FORMAT_VERSION,

@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, read_dataset
+from rsdet_reference.data.dataset import Problem
 from rsdet_reference.data.formats.file_tree import Tree
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import is_our_picture
+from rsdet_reference.geo.layers import VectorLayer
 from rsdet_reference.geo.place import Place
 from rsdet_reference.imagery.header import read_header
 from rsdet_reference.models.weights import ModelCard
@@ -67,6 +69,20 @@ def _images_with_their_folders(paths: Sequence[Path]) -> dict[Path, Path]:
     if not found:
         raise InputError("give images or folders of images, and not pictures that rsdet drew")
     return dict(found.values())
+
+
+def in_zones(sources: Sequence[Source], zones: VectorLayer) -> list[Source]:
+    """Without the scenes that lie in no zone. Images without a place stay, to fail in turn."""
+    places = {source: source.place() for source in sources}
+    placed = {source: place for source, place in places.items() if place}
+    if not placed:
+        raise InputError(f"--zones needs rasters with a CRS, and {sources[0].image} has none")
+    outside = {source for source, place in placed.items() if not len(zones.areas_on(place)[0])}
+    if len(outside) == len(placed):
+        raise zones.touches_no_scene(next(iter(placed.values())))
+    if outside:
+        say(str(Problem("Left out scenes in no zone", sorted(s.image.name for s in outside))))
+    return [source for source in sources if source not in outside]
 
 
 def with_picture_names(

@@ -6,26 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from rsdet_reference.boxes import Objects
 from rsdet_reference.config import DetrConfig, Recipe
 from rsdet_reference.config.changes import LENGTHS, given
-from rsdet_reference.config.groups import MOST_SIZE, MOST_TILE
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, Sample
-from rsdet_reference.data.loading.tiles import draws_in_an_epoch, objects_by_tile, usual_pixel_size
+from rsdet_reference.data.loading.tiles import draws_in_an_epoch, objects_by_tile
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.inference.crowds import QUERIES_FOR_AN_OBJECT
 from rsdet_reference.models.detr.model import MOST_QUERIES
 from rsdet_reference.models.presets import model_config
 from rsdet_reference.models.starting_weights import card_of
+from rsdet_reference.training.fit_scale import fit_zoom
 from rsdet_reference.training.settings import Settings
 
-# In pixels of the input.
-_MIDDLE_OBJECT = 32, 44  # the range for the root of its area
-_LONGEST_OBJECT = 512  # for all but one in a hundred
-_LONGEST_ON_TWO_LEVELS = 256
-_LARGEST_INPUT = 1024
-
+_LONGEST_ON_TWO_LEVELS = 256  # pixels of the input
 _LEAST_STEPS_IN_AN_EPOCH, _STEPS, _MOST_EPOCHS = 200, 12_000, 10
 
 
@@ -34,32 +28,17 @@ def auto_config(settings: Settings, options: Any, data: Dataset) -> Settings:
     recipe, samples = settings.recipe, data.require_split("train")
     if settings.tile == 0 or not recipe.crop:
         return replace(settings, recipe=replace(recipe, crop=0))
-    scale = Scale(1, pixel_size=usual_pixel_size(samples))
-    shapes = [scale.resampled(sample.shape, sample.place) for sample in samples]
-    pairs = zip(samples, shapes, strict=True)
-    objects = Objects.join(s.objects.rescaled(s.shape, shape) for s, shape in pairs)
-    if not len(objects.labels):
+    if not any(len(sample.objects.labels) for sample in samples):
         return settings
-
-    middle = objects.areas().sqrt().median().item()
-    longest = float(np.percentile(objects.sizes().amax(dim=1).numpy(), 99))
-    zoom = float(np.clip(middle, *_MIDDLE_OBJECT)) / middle
-    zoom = min(zoom, _LONGEST_OBJECT / longest, recipe.most_zoom)
-    side = float(np.percentile(np.max(shapes, axis=1), 95, method="higher"))
-    if side * zoom > _LARGEST_INPUT:  # so most images are scanned in tiles
-        side = (options.size or _LARGEST_INPUT) / zoom
-    scale = replace(scale, tile=settings.tile or round(np.clip(side, 32, MOST_TILE)))
-    size = options.size or round(np.clip(scale.tile * zoom, 64, MOST_SIZE))
-    longest *= size / scale.tile
-
+    scale, size, median, longest = fit_zoom(data, recipe.most_zoom, options.size, settings.tile)
     crop = min(max(recipe.crop, 32 * math.ceil(longest / 28)), 32 * math.ceil(size / 32))
-    recipe = replace(recipe, **{"size": size, "crop": crop} | given(options, Recipe))
+    recipe = replace(replace(recipe, size=size, crop=crop), **given(options, Recipe))
     config = _levels_and_queries(settings, samples, scale, longest) | settings.model_options
     recipe = _with_length(recipe, options, samples, scale)
     shown = model_config(settings.model, **config)
     say(
-        f"The middle object has {middle:.0f} px, so images are zoomed by {size / scale.tile:.2g}. "
-        f"{settings.model} learns on crops of {recipe.crop} px"
+        f"The median object is {median:.0f} px wide, so images are zoomed by "
+        f"{size / scale.tile:.2g}. {settings.model} learns on crops of {recipe.crop} px"
         + (f", with strides {list(shown.strides)} and {shown.queries} queries.")
     )
     return replace(settings, tile=scale.tile, recipe=recipe, model_options=config)

@@ -47,7 +47,8 @@ class Loop:
 
     def __post_init__(self) -> None:
         self.fabric, self.recipe = self.trainer.fabric, self.settings.recipe
-        self.clock.earlier, self._saved = sum(row["seconds"] for row in self.history), -math.inf
+        self.clock.earlier = sum(row["seconds"] for row in self.history)
+        self._saved = self._due = 0.0  # on the clock
         self._is_new = not self.history
         self._signals: list[int] = []
 
@@ -81,7 +82,7 @@ class Loop:
                 row |= self._validate()
             self.history.append(row | {"seconds": self.clock.lap()})
             stop = self.trainer.finished or len(self.history) >= last or self._time_is_up()
-            due = stop or self.clock.elapsed >= self._saved + _LEAST_SECONDS_BETWEEN_SAVES
+            due = stop or self.clock.elapsed >= self._due
             if self.fabric.is_global_zero:
                 if due or ("val_AP" in row and _ends_best(self.history)):
                     if "val_AP" not in row and _ends_best(self.history):
@@ -90,6 +91,7 @@ class Loop:
                 self._report(self.history[-1])
             if due:
                 self.clock.closing = self.clock.elapsed - trained
+                self._due = self.clock.elapsed + _LEAST_SECONDS_BETWEEN_SAVES
         if not self.trainer.finished:
             say("Stopped as asked. --resume goes on from here.")
 
@@ -140,7 +142,7 @@ class Loop:
                 bar.update(task, completed=self.trainer.steps, total=self.trainer.known_steps)
                 if self.trainer.finished or self._time_is_up() or self._is_interrupted():
                     break
-                overdue = self.clock.elapsed >= max(0, self._saved) + _MOST_SECONDS_BETWEEN_SAVES
+                overdue = self.clock.elapsed >= self._saved + _MOST_SECONDS_BETWEEN_SAVES
                 if overdue and self.fabric.is_global_zero and not self._epochs_done.is_integer():
                     so_far = self._row(losses, skipped) | {"seconds": self.clock.since_lap}
                     self._save([*self.history, so_far], plot=False)
@@ -209,7 +211,7 @@ class Loop:
 
     @cached_property
     def _fingerprint(self) -> str:
-        return fingerprint(self.dataset)
+        return fingerprint(self.dataset, bool(self.card.config.get("oriented")))
 
     def _save(self, history: History, plot: bool) -> None:
         state = {

@@ -4,14 +4,13 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from rsdet_reference.console import say
 from rsdet_reference.data import Dataset
-from rsdet_reference.data.formats.cleaning import REPEATED
-from rsdet_reference.data.splits.hashes import file_key
 from rsdet_reference.data.splits.migration import as_version_1, by_file_keys, by_names
-from rsdet_reference.data.splits.seen_images import for_training
+from rsdet_reference.data.splits.seen_images import for_training, has_its_training_images
 from rsdet_reference.errors import InputError
 from rsdet_reference.training.optimizer import parameter_groups
-from rsdet_reference.training.run_folder import RunFolder
+from rsdet_reference.training.run_folder import FORMAT_VERSION, RunFolder
 from rsdet_reference.training.settings import PathLike, Settings, fingerprint
 from rsdet_reference.training.trainer import Trainer
 
@@ -22,9 +21,17 @@ def resumed_dataset(
     path: PathLike, settings: Settings, saved: Checkpoint, folder: RunFolder
 ) -> Dataset:
     """The dataset with the run's own split, provided that its training labels are the same."""
+    oriented, card, likeliest = saved["card"]["config"].get("oriented"), saved["card"], None
     for data in _possible_splits(path, settings, saved, folder):
-        if saved["data"] == fingerprint(data) or _differs_by_repeats(data, saved):
+        if saved["data"] == fingerprint(data, oriented):
             return data
+        likeliest = likeliest or data
+    # Earlier releases read some labels in another way, so only images and classes can be compared.
+    if likeliest and 1 < saved["format_version"] < FORMAT_VERSION:
+        same_classes = likeliest.class_names == card["class_names"]
+        if same_classes and has_its_training_images(likeliest, card["split"]):
+            say("The labels now read otherwise than when this run began. It goes on with today's.")
+            return likeliest
     raise InputError(
         f"{path} has other images or labels than this run was trained on; "
         "give the same dataset, or start a new run with this one's weights as --init"
@@ -44,16 +51,6 @@ def _possible_splits(
         if folder.split.exists():
             yield by_names(data, json.loads(folder.split.read_bytes()))
         yield by_file_keys(data, memory)
-
-
-def _differs_by_repeats(data: Dataset, saved: Checkpoint) -> bool:
-    """Version 2 kept repeated rows, so only the images and classes can be compared."""
-    keys = saved["card"].get("split", {}).get("train")
-    return (
-        any(problem.what == REPEATED for problem in data.problems)
-        and data.class_names == saved["card"]["class_names"]
-        and keys == [file_key(sample.path) for sample in data.split("train")]
-    )
 
 
 def restore(trainer: Trainer, saved: Checkpoint) -> None:

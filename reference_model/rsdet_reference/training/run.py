@@ -15,7 +15,6 @@ from rsdet_reference.config.changes import given, model_changes, run_options
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset
 from rsdet_reference.data.loading.batches import Batches
-from rsdet_reference.data.splits.seen_images import for_training
 from rsdet_reference.devices import keep_freed_memory, pick_device
 from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.files import claimed
@@ -30,7 +29,7 @@ from rsdet_reference.training.loop import Loop
 from rsdet_reference.training.resuming import restore, resumed_dataset
 from rsdet_reference.training.run_folder import RunFolder
 from rsdet_reference.training.settings import PathLike, Settings
-from rsdet_reference.training.starting import memory_of, new_model
+from rsdet_reference.training.starting import new_model, training_dataset
 from rsdet_reference.training.trainer import Trainer
 
 
@@ -100,14 +99,14 @@ def _train(
             dataset = resumed_dataset(data, settings, saved, folder)
             model = (card := ModelCard.from_saved(saved["card"])).build()
         else:
-            dataset = for_training(settings.read(data), earlier := memory_of(settings.init))
+            dataset = training_dataset(data, settings)
         for note in dataset.notes:
             say(note)
         if settings.holdout and not dataset.split("val"):
             say("--holdout found too few unrelated images that the weights have not seen.")
         if not saved:
             settings = auto_config(settings, options, dataset)
-            model, card = new_model(settings, dataset, earlier, trusted)
+            model, card = new_model(settings, dataset, trusted)
         batches, trainer = _set_up(fabric, machine, settings, dataset, model, card)
         if saved:
             restore(trainer, saved)

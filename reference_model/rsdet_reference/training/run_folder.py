@@ -29,7 +29,7 @@ from rsdet_reference.models.weights import WEIGHTS_NAME, ModelCard, check_versio
 from rsdet_reference.training.curves import History, plot_curves
 
 FORMAT_VERSION = 4
-_OPTIONS_HEADER = "# rsdet train DATA --config THIS_FILE repeats this run.\n"
+_OPTIONS_HEADER = b"# rsdet train DATA --config THIS_FILE repeats this run.\n"
 
 
 class RunFolder:
@@ -72,7 +72,10 @@ class RunFolder:
 
     def clear_earlier_run(self) -> None:
         """What was made from weights that have just been replaced."""
-        make_way([*self._exports, self.metrics, self.curves, self.split])
+        is_a_runs = self.options.exists() and self.options.read_bytes().startswith(_OPTIONS_HEADER)
+        make_way(
+            [*self._exports, self.metrics, self.curves, self.split, *[self.options] * is_a_runs]
+        )
         for file in (*self._exports, *self.logs.glob("events.out.tfevents.*")):
             file.unlink(missing_ok=True)
 
@@ -102,7 +105,7 @@ class RunFolder:
 
     def save_options(self, options: dict[str, Any]) -> None:
         with _unless_held_open(self.options), writing(self.options) as partial:
-            partial.write_bytes((_OPTIONS_HEADER + as_toml(options)).encode(errors="replace"))
+            partial.write_bytes(_OPTIONS_HEADER + as_toml(options).encode(errors="replace"))
 
     def save_history(self, history: History) -> None:
         columns = dict.fromkeys(column for row in history for column in row)

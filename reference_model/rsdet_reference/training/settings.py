@@ -62,13 +62,17 @@ class Settings(DataOptions):
         """The settings of a run that goes on. Options may repeat them, or change its length."""
         started = asdict(model_config(self.model)) | self.as_options()
         asked = given(options, TrainOptions, Recipe, DataOptions) | model_changes(options)
+        # How the labels are read may be said now. They must still come out the same.
+        added = {k: v for k, v in given(options, ReadingOptions).items() if started.get(k) is None}
         for name, value in asked.items():
-            if name not in LENGTHS and value != json.loads(json.dumps(started.get(name))):
+            if name not in (*LENGTHS, *added) and value != json.loads(
+                json.dumps(started.get(name))
+            ):
                 raise InputError(
                     f"this run was started with {name}={started.get(name)}, not {value}; "
                     "leave that option out, or start a new run"
                 )
-        return replace(self, recipe=replace(self.recipe, **_length(options)))
+        return replace(self, recipe=replace(self.recipe, **_length(options)), **added)
 
     def as_options(self) -> dict[str, Any]:
         """The options that repeat this run."""
@@ -103,10 +107,14 @@ def _length(options: Any) -> dict[str, Any]:
     return lengths if any(value is not None for value in lengths.values()) else {}
 
 
-def fingerprint(data: Dataset) -> str:
+def fingerprint(data: Dataset, oriented: bool) -> str:
     """Changes with the classes, training labels or their split, but not if the folder moves."""
     digest = hashlib.sha256(repr(data.class_names).encode())
     for sample in (*data.split("train"), *data.split("val")):
-        facts = sample.path.name, sample.split, sample.objects.as_lists()
+        facts = (
+            sample.path.name,
+            sample.split,
+            (sample.as_oriented() if oriented else sample).objects.as_lists(),
+        )
         digest.update(repr(facts).encode())
     return digest.hexdigest()

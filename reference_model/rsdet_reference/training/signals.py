@@ -9,7 +9,7 @@ from typing import Any
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """SIGINT and SIGTERM go into the list, and take effect on leaving. A second one does at once."""
+    """SIGINT and SIGTERM go into the list, and take effect on leaving. A second one at once."""
     received: list[int] = []
     before: dict[int, Any] = {}
 

@@ -9,8 +9,9 @@ from rsdet_reference.boxes import Objects
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, Sample
 from rsdet_reference.data.dataset import evenly_spread
-from rsdet_reference.data.loading.tiles import fit_scale, objects_by_tile, tile_of
-from rsdet_reference.data.splits.seen_images import Memory, remember
+from rsdet_reference.data.formats.areas import refuse_partial_labels
+from rsdet_reference.data.loading.tiles import objects_by_tile, tile_of
+from rsdet_reference.data.splits.seen_images import Memory, for_training, remember
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import RGB, Bands, open_scene
 from rsdet_reference.imagery.bands import fit_bands
@@ -18,18 +19,24 @@ from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.models import DetectionModel
 from rsdet_reference.models.starting_weights import card_of, start_model
 from rsdet_reference.models.weights import ModelCard
-from rsdet_reference.training.settings import Settings
+from rsdet_reference.training.fit_scale import fit_scale
+from rsdet_reference.training.settings import PathLike, Settings
 
 _IMAGES_FOR_SCALING = 50
 
 
-def memory_of(init: str) -> Memory:
+def training_dataset(path: PathLike, settings: Settings) -> Dataset:
+    refuse_partial_labels(data := settings.read(path))
+    return for_training(data, _memory_of(settings.init))
+
+
+def _memory_of(init: str) -> Memory:
     """What the starting weights have seen of users' images."""
     return card.split if (card := card_of(init)) else {}
 
 
 def new_model(
-    settings: Settings, data: Dataset, earlier: Memory, trusted: Sequence[str]
+    settings: Settings, data: Dataset, trusted: Sequence[str]
 ) -> tuple[DetectionModel, ModelCard]:
     samples, size = data.require_split("train"), settings.recipe.size
     if not any(len(sample.objects.labels) for sample in samples):
@@ -54,7 +61,7 @@ def new_model(
         settings.holdout,
         bands,
         scale,
-        remember(data, earlier),
+        remember(data, _memory_of(settings.init)),
         named_splits=settings.splits,
     )
 

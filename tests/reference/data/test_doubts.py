@@ -120,11 +120,38 @@ def test_a_few_boxes_outside_their_images_are_slips_and_many_are_not(tmp_path):
     files = write_labelled(tmp_path, "dota", "images", "labels", range(6))
     for file in files[:2]:
         file.write_text(ROWS["dota"](100, 10, 120, 30))
-    assert len(read_dataset(tmp_path).samples[0].boxes) == 0
+    assert [sample.path.stem for sample in read_dataset(tmp_path).samples] == [*"2345"]
     files[2].write_text(ROWS["dota"](50, 40, 150, 90))
     with pytest.raises(InputError, match=r"0\.png .* those of a larger image"):
         read_dataset(tmp_path)
     assert len(read_dataset(tmp_path, label_size="real").samples) == 6
+
+
+@pytest.mark.parametrize("corner", [(-95.5, 38.25), (16.4, 48.2)])
+def test_a_few_files_in_degrees_are_left_out_and_counted_as_missing(tmp_path, corner):
+    files = write_labelled(tmp_path, "voc", "test", "test", range(9))
+    box = dict(
+        zip(("xmin", "ymin", "xmax", "ymax"), [*corner, *(v + 4e-5 for v in corner)], strict=True)
+    )
+    files[7].write_text(f"<annotation>{voc_object('ship', ('bndbox', box))}</annotation>")
+    data = read_dataset(tmp_path)
+    assert (len(data.samples), data.missing) == (8, {"test": 1})
+    assert data.notes[-1].endswith("another unit than pixels (1): test/7.png")
+
+
+def test_dotas_difficulty_may_be_written_as_a_float(tmp_path):
+    write_image(tmp_path / "a.png")
+    rows = [ROWS["dota"](n, 9, n + 9, 20).replace(" 0\n", f" {n // 20}.0\n") for n in (5, 25)]
+    write_text(tmp_path / "a.txt", "".join(rows))
+    data = read_dataset(tmp_path)
+    assert (data.class_names, data.samples[0].ignore.tolist()) == (["ship"], [False, True])
+
+
+def test_rotated_boxes_that_cross_are_no_repeats(tmp_path):
+    write_image(tmp_path / "a.png")
+    rows = ["4 5 5 4 60 59 59 60", "59 4 60 5 5 60 4 59", "5 4 60 59 59 60 4 5"]
+    write_text(tmp_path / "a.txt", "".join(f"{row} bridge 0\n" for row in rows))
+    assert len(read_dataset(tmp_path).samples[0].boxes) == 2
 
 
 def test_percent_is_not_taken_for_pixels(tmp_path):

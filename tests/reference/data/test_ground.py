@@ -4,11 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import rasterio
 import shapely
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from rasterio.shutil import copy
+from rasterio.transform import Affine
+from rasterio.vrt import WarpedVRT
 
 from rsdet_reference import InputError, evaluate, read_dataset, train
 from rsdet_reference.data.loading.images import Sources
@@ -18,7 +22,8 @@ from rsdet_reference.imagery import RGB, Window, load_image
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.models.weights import read_weights
 from tests.reference.datasets import TINY
-from tests.reference.layers import as_shapes, write_layer, write_scene
+from tests.reference.layers import as_shapes, on_the_map, write_layer, write_scene
+from tests.reference.rasters import UTM, write_raster
 from tests.reference.stand_ins import blob_detector
 
 # Each has a shade of its own, and the rows are staggered so that straight lines cut some.
@@ -78,7 +83,7 @@ def test_weights_keep_their_blocks_when_labels_and_scenes_change(tmp_path):
     assert not shown_in_training(second) & test
 
     other = read_dataset(write_site(tmp_path / "other", [(5, 300)]))
-    assert len(shades_of(for_scoring(other, memory, False).split("test"))) == len(BOXES)
+    assert len(shades_of(for_scoring(other, memory, False).split("test"))) == len(test)
     later = remember(for_training(other, memory), remember(second, memory))
     assert shades_of(for_scoring(first, later, False).split("test")) == test
     everything = remember(read_dataset(first.path, splits={"train": "."}), memory)
@@ -125,6 +130,117 @@ def test_unlabelled_ground_is_neither_taught_nor_scored(tmp_path):
     assert evaluate(detector, site).report()["precision"] == 1
     with pytest.raises(InputError, match=r"far\.shp touches no scene"):
         read_dataset(site, areas=write_layer(tmp_path / "far.shp", as_shapes([[900, 0, 990, 9]])))
+
+
+def memory_of(folder, earlier=None, **options):
+    data = for_training(read_dataset(folder, **options), earlier or {})
+    return remember(data, earlier or {}), data
+
+
+def centres_on_the_map(samples):
+    return {
+        tuple(point)
+        for s in samples
+        for point in s.place.in_crs(s.objects.centres().numpy(), UTM["crs"]).round().tolist()
+    }
+
+
+@pytest.mark.parametrize("how", ["jpeg", "clipped", "in degrees", "coarser"])
+@pytest.mark.parametrize("layout", [".", "test"])
+def test_a_scene_that_is_saved_anew_keeps_its_held_out_ground(tmp_path, how, layout):
+    memory, first = memory_of(write_site(tmp_path / "first"), holdout=True)
+    trained, test = (first.split(split)[0].ground for split in ("train", "test"))
+    (folder := tmp_path / "second" / layout).mkdir(parents=True, exist_ok=True)
+    write_layer(tmp_path / "second/a.gpkg", as_shapes(BOXES))
+    views = {
+        "jpeg": {},
+        "clipped": {
+            "transform": UTM["transform"] @ Affine.translation(2, 0),
+            "width": 316,
+            "height": 250,
+        },
+        "in degrees": {"crs": "EPSG:4326"},
+        "coarser": {"transform": UTM["transform"] @ Affine.scale(2), "width": 160, "height": 125},
+    }
+    with rasterio.open(first.samples[0].path) as file, WarpedVRT(file, **views[how]) as view:
+        copy(view, folder / "other.tif", driver="GTiff", compress="jpeg")
+
+    (scored,) = for_scoring(read_dataset(tmp_path / "second"), memory, True).split("test")
+    centres = shapely.points(scored.place.onto(trained[0], scored.objects.centres().numpy()))
+    assert not shapely.intersects(trained[1], centres).any()
+    assert shapely.intersects(test[1], centres).sum() >= 14
+    if layout == ".":
+        later, second = memory_of(tmp_path / "second", memory, holdout=True)
+        assert len(second.split("test")[0].objects.labels) == len(centres) <= 16
+        assert len(for_scoring(first, later, True).split("test")[0].objects.labels) == 16
+
+
+def test_a_run_on_another_copy_of_the_ground_takes_the_test_away(tmp_path):
+    memory, first = memory_of(write_site(tmp_path / "first"))
+    later, _ = memory_of(write_site(tmp_path / "second", [(0, 160)]), memory, splits={"train": "."})
+    before, after = (
+        centres_on_the_map(for_scoring(first, own, False).split("test")) for own in (memory, later)
+    )
+    assert set() < after < before
+    assert min(after)[0] > 404_000 + 80
+
+
+def test_sheets_are_split_by_their_ground_and_not_as_one_lot(tmp_path):
+    boxes = []
+    for number, left in enumerate([*range(0, 2700, 90), 9000, 20_000]):
+        own = [[left + x, y, left + x + 12, y + 12] for x in (15, 60) for y in (15, 60)]
+        grid = UTM["transform"] @ Affine.translation(left, 0)
+        write_raster(
+            tmp_path / f"s{number}.tif", np.full((1, 100, 100), number, "u1"), transform=grid
+        )
+        boxes += own
+    write_layer(tmp_path / "a.gpkg", as_shapes(boxes))
+    data = read_dataset(tmp_path)
+    trained, tested = (centres_on_the_map(data.split(split)) for split in ("train", "test"))
+    assert (24 <= len(tested) <= 32, len(trained | tested), trained & tested) == (True, 128, set())
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_given_splits_that_overlap_share_no_ground(tmp_path, version):
+    for name, left in (("train/a.tif", 0), ("test/b.tif", 120)):
+        write_scene(tmp_path / name, BOXES, left, 200, 250, SHADES)
+    write_layer(tmp_path / "a.gpkg", as_shapes(BOXES))
+    memory, data = memory_of(tmp_path)
+    if version == 4:
+        test = shades_of(for_scoring(data, memory, False).split("test"))
+        assert test >= {shade for shade, box in zip(SHADES, BOXES, strict=True) if box[0] >= 120}
+        assert shown_in_training(data) >= {
+            s for s, box in zip(SHADES, BOXES, strict=True) if box[2] <= 120
+        }
+        assert max(centres_on_the_map(data.split("train")))[0] <= 404_000 + 62
+        assert data.split("train")[0].region.bounds[2] == pytest.approx(120, abs=0.05)
+    else:  # which trained on all of its images, and had no map
+        memory = {key: memory[key] for key in ("train", "val", "test", "inherited")}
+        scored = centres_on_the_map(for_scoring(data, memory, False).split("test"))
+        assert min(scored)[0] >= 404_000 + 105
+        assert len(scored) == sum(box[0] >= 200 for box in BOXES)
+
+
+@pytest.mark.parametrize("upright", [False, True])
+def test_a_long_diagonal_object_takes_no_more_than_its_own_ground(tmp_path, upright):
+    write_site(tmp_path)
+    for shift in range(-90, 91, 30):  # so that its centre falls into each kind of block
+        road = shapely.LineString(
+            [(max(5, shift * 2), 5), (min(315, 315 + shift * 2), 245)]
+        ).buffer(2)
+        shapes = [*as_shapes(BOXES), *on_the_map([road.envelope if upright else road])]
+        data = read_dataset(tmp_path / "at0.tif", labels=write_layer(tmp_path / "b.shp", shapes))
+        image, _ = Sources(data.split("train"), RGB, None, 0).load(0)
+        assert (image != 114).float().mean() > 0.6
+
+
+def test_labels_on_a_corner_of_a_scene_are_asked_about(tmp_path):
+    write_scene(tmp_path / "data/a.tif", BOXES, width=1400, height=1400)
+    write_layer(tmp_path / "data/a.gpkg", as_shapes(BOXES))
+    assert "--areas" in read_dataset(tmp_path / "data").notes[1]
+    with pytest.raises(InputError, match=r"a\.tif lie on a small part.*--areas all"):
+        train(tmp_path / "data", tmp_path / "run", **TINY)
+    assert train(tmp_path / "data", tmp_path / "run", **TINY, steps=1, areas="all").exists()
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)

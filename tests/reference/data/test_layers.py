@@ -40,11 +40,11 @@ def test_one_layer_labels_all_scenes(tmp_path, scene, suffix, crs):
     boxes = [BOXES[0], [180, 60, 225, 90], [300, 10, 320, 30], [900, 0, 910, 10]]
     species = ["chêne", "pin", "chêne", "pin"]
     write_layer(tmp_path / f"trees{suffix}", as_shapes(boxes, crs), crs, espèce=species)
-    data = read_dataset(tmp_path)
+    data = read_dataset(tmp_path, class_field="espèce")
     assert boxes_of(data) == [[BOXES[0], [180, 60, 200, 90]], [[0, 60, 25, 90], [100, 10, 120, 30]]]
     assert names_of(data) == ["chêne", "pin", "pin", "chêne"]
     assert [sample.corners for sample in data.samples] == [None, None]
-    assert re.search("no area on any scene .1.*no feature lies on .1.: unlab", str(data.notes))
+    assert re.search("the data of any scene .1.*no feature lies on .1.: unlab", str(data.notes))
 
 
 def test_odd_geometries(tmp_path, scene):
@@ -88,6 +88,8 @@ def test_points_need_a_size_in_metres(tmp_path, scene):
         ({"species": ["a", "b"], "type": ["x", "y"]}, "TYPE", ["x", "y"]),
         ({"species": ["a", "b"]}, "none", ["trees", "trees"]),
         ({"species": ["a", "b"], "type": ["x", "y"]}, None, "species or type .*--class-field"),
+        ({"sighted_by": ["Ana", "Bo"], "species": ["a", "b"]}, None, ["a", "b"]),
+        ({"tree_type": ["a", "b"]}, None, "tree_type could name .*--class-name"),
         ({"species": ["a", "b"]}, "kind", "no column 'kind'; it has species"),
     ],
 )
@@ -117,6 +119,86 @@ def test_a_layer_with_a_scenes_name_labels_no_other_date(tmp_path):
         write_layer(tmp_path / f"{name}_cars.shp", as_shapes([box]))
     data = read_dataset(tmp_path)
     assert (boxes_of(data), data.class_names) == ([[BOXES[1]], [BOXES[0]]], ["cars"])
+
+
+@pytest.mark.parametrize(
+    "columns", [{"drawn_by": ["Ana", "Bo"] * 6}, {"label": [f"T{n}" for n in range(12)]}]
+)
+def test_a_column_that_only_might_be_the_class_is_asked_about(tmp_path, scene, columns):
+    write_layer(
+        tmp_path / "a.gpkg", as_shapes([[n, 9, n + 9, 20] for n in range(0, 180, 15)]), **columns
+    )
+    with pytest.raises(InputError, match=f"{next(iter(columns))} could name the classes"):
+        read_dataset(scene)
+    assert read_dataset(scene, class_name="tree").class_names == ["tree"]
+
+
+@pytest.mark.parametrize(
+    ("scene", "layer"),
+    [
+        ("{}/ortho.tif", "{}/labels.gpkg"),
+        ("images/{}.tif", "labels/cars_{}.shp"),
+        ("{}/images/rgb.tif", "{}/vectors/all.geojson"),
+    ],
+)
+@pytest.mark.parametrize("dates", [("may", "june"), ("2026-01-02", "2026-02-01")])
+def test_each_flight_has_the_objects_of_its_own_layer(tmp_path, scene, layer, dates):
+    for date, box in zip(dates, BOXES, strict=True):
+        write_scene(tmp_path / scene.format(date), [box])
+        write_layer(tmp_path / layer.format(date), as_shapes([box]), label=["car"])
+    data = read_dataset(tmp_path)
+    by_date = {date: s for date in dates for s in data.samples if date in data.name_of(s)}
+    assert [by_date[date].boxes.tolist() for date in dates] == [[box] for box in BOXES]
+    (tmp_path / layer.format(dates[1])).unlink()
+    assert boxes_of(read_dataset(tmp_path)) == [[BOXES[0]]]
+
+
+def test_flights_whose_layers_dont_name_them_are_asked_about(tmp_path):
+    for scene, layer, box in zip("ab", ("may", "june"), BOXES, strict=True):
+        write_scene(tmp_path / f"{scene}.tif", [box])
+        write_layer(tmp_path / f"{layer}.gpkg", as_shapes([box]), label=["car"])
+    with pytest.raises(InputError, match=r"each lie on both .*a\.tif and .*b\.tif"):
+        read_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("layers", "expected"),
+    [
+        (["roofs_0", "roofs_1", "roofs_2"], ["roofs"]),
+        (["img_0", "img_1", "img_2"], ["object"]),
+        (["roofs_70", "roofs_71", "roofs_72"], None),
+        (["west", "middle", "east"], None),
+    ],
+)
+def test_the_names_of_a_layer_for_each_tile_are_no_classes(tmp_path, layers, expected):
+    for n, name in enumerate(layers):
+        write_scene(tmp_path / f"images/img_{n}.tif", left=180 * n)
+        write_layer(tmp_path / f"{name}.shp", as_shapes([[180 * n + 50, 9, 180 * n + 90, 40]]))
+    if expected:
+        assert read_dataset(tmp_path).class_names == expected
+    else:
+        with pytest.raises(InputError, match=r"those of places.*--class-name"):
+            read_dataset(tmp_path)
+        assert read_dataset(tmp_path, class_field="none").class_names == sorted(layers)
+    assert boxes_of(read_dataset(tmp_path, class_name="roof")) == [[[50, 9, 90, 40]]] * 3
+
+
+def test_an_empty_layer_says_that_its_tile_has_no_objects(tmp_path):
+    for n, boxes in enumerate([BOXES, []]):
+        write_scene(tmp_path / f"img_{n}.tif", left=300 * n)
+        write_geojson(tmp_path / f"roofs_{n}.geojson", boxes and as_shapes(boxes, "EPSG:4326"))
+    assert boxes_of(read_dataset(tmp_path)) == [BOXES, []]
+
+
+@pytest.mark.parametrize("fill", [0, np.nan])
+def test_features_are_cut_to_the_data(tmp_path, fill):
+    pixels = np.full((1, 200, 200), 50, "float32" if np.isnan(fill) else "uint8")
+    pixels[..., 120:] = pixels[:, 25:28, 15:18] = fill  # a collar, and a speck within an object
+    write_raster(tmp_path / "a.tif", pixels, nodata=None if np.isnan(fill) else fill)
+    write_layer(tmp_path / "a.gpkg", as_shapes([*BOXES, [150, 10, 170, 30], [116, 60, 140, 80]]))
+    (sample,) = read_dataset(tmp_path).samples
+    assert sample.objects.boxes.tolist() == [BOXES[0], [100, 120, 120, 140]]
+    assert sample.difficult_objects.boxes.tolist() == [[116, 60, 120, 80]]
 
 
 def test_across_the_antimeridian(tmp_path):

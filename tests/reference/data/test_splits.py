@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 from rasterio.transform import Affine
+from scipy.ndimage import gaussian_filter
 
 from rsdet_reference import InputError, read_dataset
-from rsdet_reference.data.splits.image_groups import families
+from rsdet_reference.data.splits.image_groups import image_groups
 from tests.reference.datasets import (
     ROWS,
     coco_document,
@@ -74,6 +75,20 @@ def test_a_running_number_makes_no_scene(tmp_path, name):
     assert 5 < [*found.values()].count("test") < 30
 
 
+@pytest.mark.parametrize(
+    ("name", "stride"), [("ortho_{}_{}", 24), ("ortho_{}_{}", 32), ("{}-{}", 20), ("r{}_c{}", 40)]
+)
+def test_tiles_that_are_named_by_row_and_column_stay_together(tmp_path, name, stride):
+    for seed, folder in enumerate(["a", "b"]):
+        ground = gaussian_filter(np.random.default_rng(seed).normal(128, 200, (200, 200)), 2)
+        for row, column in np.ndindex(4, 4):
+            stem = name.format(row, column).replace("ortho", f"ortho{folder}")
+            tile = ground[row * stride :, column * stride :][:32, :32].clip(0, 255).astype("u1")
+            Image.fromarray(tile).save(write_noise(tmp_path / folder, [stem]) / f"{stem}.png")
+    groups = image_groups(read_dataset(tmp_path).samples)
+    assert [len(group) for _, group in groups] == [16, 16]
+
+
 def test_a_grid_of_offsets_is_one_scene_however_much_of_the_dataset_it_is(tmp_path):
     grid = [f"{x}_{y}" for x in (0, 400, 800) for y in (0, 400)]
     data = read_dataset(write_noise(tmp_path / "north", grid))
@@ -81,8 +96,8 @@ def test_a_grid_of_offsets_is_one_scene_however_much_of_the_dataset_it_is(tmp_pa
     write_noise(
         tmp_path / "south", [f"{name}0" for name in grid[1::2]] + ["0_8000", "400_8000", "800_8000"]
     )
-    kin = families(read_dataset(tmp_path).samples)
-    assert {name: len(family) for name, family in kin.items()} == {"north/": 6, "south/": 6}
+    kin = image_groups(read_dataset(tmp_path).samples)
+    assert {name: len(family) for name, family in kin} == {"north/": 6, "south/": 6}
 
 
 @pytest.mark.parametrize(
@@ -124,10 +139,10 @@ def annotate(path):
         Image.open(path).copy().save(path, pnginfo=about)
 
 
-def test_rasters_that_overlap_stay_on_one_side_and_those_that_abut_need_not(tmp_path):
+def test_small_sites_of_rasters_that_overlap_stay_whole(tmp_path):
     random = np.random.default_rng(0)
     for name, (right, down) in {
-        f"{c}{n}": (40 * n, 30 * (c == "b")) for n in range(30) for c in "ab"
+        f"{c}{n}": (50 * n, 30 * (c == "b")) for n in range(30) for c in "ab"
     }.items():
         grid = UTM["transform"] @ Affine.translation(right, down)
         write_raster(

@@ -2,10 +2,13 @@
 
 import pytest
 import shapely
+from PIL import Image
 from shapely.affinity import rotate
 
-from rsdet_reference import InputError, read_dataset
-from tests.reference.datasets import write_image, write_json
+from rsdet_reference import InputError, predict_files, read_dataset
+from tests.reference.datasets import write_image, write_json, write_text
+from tests.reference.rotated import moored, painted
+from tests.reference.stand_ins import ShipFinder, blob_detector
 
 BOX = [10, 20, 40, 30]
 
@@ -111,3 +114,75 @@ def test_csv_files_give_the_split_and_name_their_mistakes(tmp_path):
         (tmp_path / "test.csv").write_text(f"b.jpg,10,20,40,30,car\nb.jpg,{row}\n")
         with pytest.raises(InputError, match=rf"test\.csv, line 2: .*{cause}"):
             read_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_csv_with_four_corners(tmp_path, first):
+    write_image(tmp_path / "a.png")
+    turned = rotate(shapely.box(*BOX), 20)
+    header = ",".join(f"{axis}{number + first}" for number in range(4) for axis in "xy")
+    values = ",".join(str(value) for point in turned.exterior.coords[:4] for value in point)
+    (tmp_path / "a.csv").write_text(f"image_path,{header},label\na.png,{values},ship")
+    assert differs_from(read_dataset(tmp_path, format="csv").samples[0].corners[0], turned) < 0.01
+    assert contents(tmp_path) == contents(tmp_path, format="csv")
+
+
+@pytest.mark.parametrize(("column", "cause"), [("id", "id could name"), ("angle", "an angle")])
+def test_a_further_column_of_a_csv_is_asked_about(tmp_path, column, cause):
+    write_image(tmp_path / "a.png")
+    (tmp_path / "a.csv").write_text(f"image_path,xmin,ymin,xmax,ymax,{column}\na.png,10,20,40,30,7")
+    with pytest.raises(InputError, match=cause):
+        read_dataset(tmp_path)
+    if column == "id":
+        assert contents(tmp_path, class_name="tree") == {"a.png": [("tree", *BOX)]}
+
+
+def test_our_own_rotated_predictions_serve_as_labels(tmp_path):
+    ships = moored(48, 48, 1, 50, 14, 30)
+    (tmp_path / "data").mkdir()
+    Image.fromarray(painted(ships, 96, 96).permute(1, 2, 0).numpy()).save(tmp_path / "data/a.png")
+    detector = blob_detector(ShipFinder(), class_names=["+50 m"])
+    out = predict_files(detector, tmp_path / "data", tmp_path / "out").out
+    data = read_dataset(tmp_path / "data", labels=out / "predictions.csv")
+    assert data.class_names == ["+50 m"]
+    assert data.samples[0].as_oriented().objects.overlaps(ships) > 0.9
+
+
+def test_the_parts_of_a_group_are_one_object(tmp_path):
+    parts = [("bus", 3, 5), ("bus", 3, 40), ("bus", None, 70), ("bus", None, 80), ("car", 3, 20)]
+    expected = [("bus", 5, 20, 50, 30), ("bus", 70, 20, 80, 30), ("bus", 80, 20, 90, 30)]
+    shapes = [{"label": n, "group_id": g, "points": [[x, 20], [x + 10, 30]]} for n, g, x in parts]
+    write_json(tmp_path / "labelme/a.json", {"shapes": shapes})
+    boxes = "".join(
+        f'<box label="{n}" group_id="{g or 0}" xtl="{x}" ytl="20" xbr="{x + 10}" ybr="30"/>'
+        for n, g, x in parts
+    )
+    write_text(
+        tmp_path / "cvat/a.xml", f'<annotations><image name="a.png">{boxes}</image></annotations>'
+    )
+    for tool in ("labelme", "cvat"):
+        write_image(tmp_path / tool / "a.png")
+        assert contents(tmp_path / tool)["a.png"] == [*expected, ("car", 20, 20, 30, 30)]
+
+
+def test_label_studios_short_form_with_separate_shapes_and_labels(tmp_path):
+    write_image(tmp_path / "a.png")
+    shape = {
+        "x": 25,
+        "y": 25,
+        "width": 50,
+        "height": 25,
+        "original_width": 96,
+        "original_height": 64,
+    }
+    task = {
+        "image": "a.png",
+        "annotation_id": 1,
+        "box": [shape],
+        "tag": [shape | {"labels": ["a"]}],
+    }
+    write_json(tmp_path / "min.json", [task])
+    assert contents(tmp_path) == {"a.png": [("a", 24, 16, 72, 32)]}
+    write_json(tmp_path / "min.json", [task | {"box": [shape, shape | {"x": 5}]}])
+    with pytest.raises(InputError, match="a shape has no label"):
+        read_dataset(tmp_path)

@@ -9,10 +9,12 @@ from rasterio.transform import Affine
 
 from rsdet_reference import Detections, InputError, read_dataset, scan
 from rsdet_reference.data.loading.images import Sources
-from rsdet_reference.data.loading.tiles import fit_scale, tile_of
+from rsdet_reference.data.loading.tiles import tile_of
 from rsdet_reference.imagery import RGB, open_scene
 from rsdet_reference.imagery.bands import fit_bands
+from rsdet_reference.imagery.raster import Raster
 from rsdet_reference.imagery.scale import Scale
+from rsdet_reference.training.fit_scale import fit_scale
 from tests.reference.datasets import ROWS, write_text
 from tests.reference.rasters import UTM, write_raster
 from tests.reference.stand_ins import BlobFinder, blob_detector
@@ -106,7 +108,7 @@ def test_training_scenes_are_brought_to_one_pixel_size(tmp_path):
 def test_one_huge_training_image_does_not_widen_the_range_of_sizes(tmp_path):
     for name, side in enumerate([*range(90, 130), 900]):
         Image.new("RGB", (side, side), (9, 9, name)).save(tmp_path / f"{name}.png")
-        write_text(tmp_path / f"{name}.xml", ROWS["voc"](4, 4, 16, 16))
+        write_text(tmp_path / f"{name}.xml", ROWS["voc"](4, 4, 36, 36))
     data = read_dataset(
         tmp_path, splits={"train": write_text(tmp_path / "a.txt", "\n".join(map(str, range(41))))}
     )
@@ -144,8 +146,8 @@ def with_a_gap(tmp_path, how):
     alpha = np.full_like(pixels[:1], 255)
     alpha[gap] = 0
     if how in ("tag", "white", "black"):
-        pixels[gap] = {"tag": 230, "white": 255, "black": 0}[how]
-        return write_raster(path, pixels, nodata=230 if how == "tag" else None)
+        pixels[gap] = fill = {"tag": 230, "white": 255, "black": 0}[how]
+        return write_raster(path, pixels, nodata=fill)
     if how == "alpha":
         return write_raster(path, np.vstack([pixels, alpha]))
     if how == "png":
@@ -186,29 +188,30 @@ def test_scan_drops_any_detectors_boxes_on_no_data(tmp_path):
     assert boxes.tolist() == [[5, 5, 15, 15]]
 
 
-def test_a_white_collar_survives_jpeg(tmp_path):
-    pixels = field(4, 4)
-    pixels[:, np.add(*np.mgrid[:96, :96]) > 163] = 255
-    Image.fromarray(pixels.transpose(1, 2, 0)).save(tmp_path / "a.jpg", quality=85)
-    assert len(blob_detector().predict(tmp_path / "a.jpg").boxes) in (15, 16)  # one is cut
+@pytest.mark.parametrize("ground", [255, 0], ids=["snow", "shadow"])
+def test_ground_without_a_tag_is_data_whatever_its_colour(ground):
+    pixels = np.where(field(8, 8, side=2) > 128, 128, ground).astype(np.uint8)
+    pixels[:, :24] = 60  # as a forest's edge
+    specks = BlobFinder(is_object=lambda grey: abs(grey - 0.5) < 0.05)
+    assert len(blob_detector(specks, scale=SCALE).predict(torch.from_numpy(pixels)).boxes) == 56
 
 
-def test_white_objects_on_seams_are_no_collar():
-    pixels = field(8, 8)
-    pixels[pixels > 128], pixels[:, -5:, -5:] = 255, 255
-    assert len(blob_detector(scale=SCALE).predict(torch.from_numpy(pixels)).boxes) == 64
+def test_a_large_tile_is_read_reduced_and_keeps_its_boxes_and_gaps(tmp_path, monkeypatch):
+    pixels, sides, read = field(4, 4, step=1050, side=700)[:1], [], Raster.read
+    pixels[..., 3150:] = 230
+    path = write_raster(tmp_path / "a.tif", pixels, nodata=230, tiled=True)
+    monkeypatch.setattr(Raster, "read", lambda *a: sides.append((got := read(*a)).shape[1]) or got)
+    boxes = blob_detector(scale=Scale(4200), size=420).predict(path).boxes
+    expected = [[x, y, x + 700, y + 700] for x in (4, 1054, 2104) for y in range(4, 4200, 1050)]
+    assert np.abs(np.subtract(sorted(boxes.tolist()), expected)).max() <= 10
 
-
-def test_a_white_background_is_no_collar():
-    pixels = torch.from_numpy(np.where(field(4, 4) > 128, 0, 255).astype(np.uint8))
-    shadows = BlobFinder(is_object=lambda grey: grey < 0.05)
-    assert len(blob_detector(shadows).predict(pixels).boxes) == 16
-
-
-def test_a_white_roof_inside_a_white_collar_is_an_object(tmp_path):
-    pixels = field(4, 4)
-    pixels[pixels > 128], pixels[..., 72:] = 255, 255
-    assert len(blob_detector().predict(write_raster(tmp_path / "a.tif", pixels)).boxes) == 12
+    write_text(tmp_path / "a.xml", ROWS["voc"](*expected[0]))
+    assert max(sides) <= 1024
+    samples, sides[:] = read_dataset(path).samples, []
+    image, objects = Sources(samples, RGB, Scale(4200), 0, 420).load(0)
+    x1, y1, x2, y2 = objects.boxes[0].round().int().tolist()
+    assert (image[0, y1 + 1 : y2 - 1, x1 + 1 : x2 - 1].min(), image[0, y2 + 2, x2 + 2]) == (220, 40)
+    assert max(sides) <= 1024
 
 
 @pytest.mark.parametrize(
@@ -225,9 +228,10 @@ def test_a_white_roof_inside_a_white_collar_is_an_object(tmp_path):
         ("uint16", 0),
     ],
 )
-def test_an_untagged_fill_neither_sets_the_scaling_nor_yields_a_box(tmp_path, dtype, fill):
+def test_an_untagged_fill_does_not_set_the_scaling(tmp_path, dtype, fill):
     pixels = (7000 + field(4, 4).astype(int)).astype(dtype)
     pixels[..., 72:] = fill
     bands = fit_bands([path := write_raster(tmp_path / "a.tif", pixels)])
     assert (bands.low, bands.high) == ((7040,) * 3, (7220,) * 3)
-    assert len(blob_detector(bands=bands).predict(path).boxes) == 12
+    is_bright = fill in (32767, 65535)  # as saturated ground is, so that only a tag could tell
+    assert len(blob_detector(bands=bands).predict(path).boxes) == 12 + is_bright

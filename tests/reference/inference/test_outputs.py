@@ -1,5 +1,6 @@
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from shapely.geometry import shape
 
 from rsdet_reference import predict_files
 from rsdet_reference.imagery.scale import Scale
+from rsdet_reference.inference.dota_results import task_1_files
 from tests.reference.datasets import coco_document, write_image, write_json
 from tests.reference.rasters import UTM, write_raster
 from tests.reference.stand_ins import BlobFinder, blob_detector
@@ -117,3 +119,12 @@ def test_coco_results_carry_the_users_ids(patch_finder, tmp_path):
     results = COCO(labels).loadRes(str(out / "predictions.coco.json")).dataset["annotations"]
     for found, true in zip(results, document["annotations"], strict=True):
         assert all(found[key] == true[key] for key in ("image_id", "category_id", "bbox"))
+
+
+def test_dotas_files_have_its_class_names_and_an_id_for_each_image():
+    images = list(map(Path, ["d/a/1.png", "d/b/1.png", "d/b/1.jpg"]))
+    rows = [(image, "small vehicle", 1, [[0, 0]] * 4) for image in images]
+    files = task_1_files(rows, images, ["small vehicle", "../x"])
+    assert list(files) == ["Task1_small-vehicle.txt", "Task1_..-x.txt"]
+    ids = [line.split()[0] for line in files["Task1_small-vehicle.txt"].splitlines()]
+    assert ids == [b"a-1", b"b-1", b"b-1-2"]

@@ -177,7 +177,7 @@ def test_every_file_carries_the_corners_and_a_map_the_measures(tmp_path, place):
     assert float(row["axis_degrees"]) == found["axis_degrees"]
     with zipfile.ZipFile(result.out / "predictions.dota.zip") as archive:
         name, *values = archive.read("Task1_a.txt").decode().split()
-    assert (name, [*map(float, values)]) == ("a%20b", [1, *corners.ravel()])
+    assert (name, [*map(float, values)]) == ("a-b", [1, *corners.ravel()])
     picture, (x1, _, _, y2) = Image.open(result.out / image["picture"]), found["box"]
     assert picture.getpixel(tuple(corners[:2].mean(axis=0)))[0] > 150
     assert max(picture.getpixel((x1, y2))) < 80  # where the hull would have a corner

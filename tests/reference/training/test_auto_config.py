@@ -1,5 +1,6 @@
 """What the plain command chooses, and how it trains on crops, crowds and rotated boxes."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,17 +19,18 @@ from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.models.detr.config import AERIAL_RECIPES
 from rsdet_reference.models.weights import read_weights
 from rsdet_reference.training.auto_config import auto_config
+from rsdet_reference.training.fit_scale import fit_scale
 from rsdet_reference.training.settings import Settings
-from tests.reference.datasets import TINY
+from tests.reference.datasets import TINY, write_image, write_text
 from tests.reference.rotated import moored, painted
 
 
-def choices(sides, image=600, images=50, **options):
-    """For square images, each with square objects of these sides."""
+def choices(sides, image=600, images=50, large=math.inf, **options):
+    """For square images, each with square objects of these sides. Those over `large` are fields."""
     sides = torch.tensor(sides, dtype=torch.float32)[:, None]
-    boxes, labels = torch.cat([0 * sides, 0 * sides, sides, sides], 1), torch.zeros(len(sides))
-    sample = Sample(Path("a.png"), boxes, labels.long(), labels.bool(), "train", (image, image))
-    data = Dataset(Path(), "coco", ["a"], [1], [sample] * images, [], False)
+    boxes, labels = torch.cat([0 * sides, 0 * sides, sides, sides], 1), sides[:, 0] > large
+    sample = Sample(Path("a.png"), boxes, labels.long(), labels & False, "train", (image, image))
+    data = Dataset(Path(), "coco", ["car", "field"], [1, 2], [sample] * images, [], False)
     options = run_options(device="cpu", **options)
     return auto_config(Settings.from_options(options), options, data)
 
@@ -62,6 +64,36 @@ def test_large_objects_among_small_ones_get_a_level_and_fit_a_crop():
     settings = choices([20] * 8 + [800], 2000)
     assert settings.model_options["strides"] == [8, 16, 32]
     assert 800 * settings.recipe.size / settings.tile < settings.recipe.crop
+
+
+@pytest.mark.parametrize("sides", [[12] * 49 + [2000], [20] * 8 + [400] * 12, [30] + [300] * 200])
+def test_no_class_shrinks_under_eight_pixels(sides):
+    settings = choices(sides, 2400, images=2, large=100)
+    zoom = settings.recipe.size / settings.tile
+    assert min(sides) * zoom >= 8
+    assert max(sides) * zoom <= settings.recipe.crop
+
+
+def test_classes_that_no_scale_suits_are_named():
+    with pytest.raises(InputError, match=r"both car, of 9 px, and field.*--tile and --size"):
+        choices([9] * 9 + [4000], 5000, images=2, large=100)
+    assert choices([9] * 9 + [4000], 5000, images=2, large=100, tile=5000, size=640).tile == 5000
+
+
+def test_the_papers_models_cut_tiles_for_the_sake_of_one_small_class():
+    boxes, labels = torch.tensor([[0.0, 0, 200, 200]] * 9 + [[0, 0, 10, 10]]), torch.arange(10) // 9
+    sample = Sample(Path("a.png"), boxes, labels, labels < 0, "train", (900, 900))
+    data = Dataset(Path(), "coco", ["field", "car"], [1, 2], [sample], [], False)
+    assert fit_scale(data, 640, None, None) == Scale(640)
+
+
+def test_resuming_notices_a_box_that_was_turned_within_its_hull(tmp_path):
+    write_image(tmp_path / "data/a.png")
+    labels = write_text(tmp_path / "data/a.txt", "4 10 10 4 60 54 54 60 ship 0")
+    train(labels.parent, tmp_path / "run", **TINY, oriented=True, epochs=2, stop_after=1)
+    labels.write_text("54 4 60 10 10 60 4 54 ship 0")
+    with pytest.raises(InputError, match="other images or labels"):
+        train(labels.parent, tmp_path / "run", resume=True)
 
 
 def test_queries_follow_the_objects_up_to_a_limit():

@@ -11,10 +11,11 @@ from rasterio.transform import Affine
 from rsdet_reference import Detector, evaluate, read_dataset, train
 from rsdet_reference.data.loading.batches import Batches
 from rsdet_reference.data.loading.images import Sources
-from rsdet_reference.data.loading.tiles import fit_scale, tile_of
+from rsdet_reference.data.loading.tiles import tile_of
 from rsdet_reference.imagery import RGB
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.models.detr.config import RECIPES
+from rsdet_reference.training.fit_scale import fit_scale
 from tests.reference.datasets import TINY, write_labelled, write_text
 from tests.reference.rasters import UTM, write_raster
 
@@ -39,8 +40,8 @@ def test_tiles_keep_objects_at_their_size_and_under_their_boxes(tmp_path, name):
     samples = read_dataset(write_scene(tmp_path / name)).samples
     recipe, sides = replace(RECIPES["default"], size=128, batch=4), []
     for images, objects in Batches(samples, recipe, 0, scale=Scale(128)).of_epoch(0):
-        for image, (boxes, _) in zip(images, objects, strict=True):
-            for x1, y1, x2, y2 in boxes.round().int().tolist():
+        for image, own in zip(images, objects, strict=True):
+            for x1, y1, x2, y2 in own.boxes.round().int().tolist():
                 assert (image[0, y1:y2, x1:x2] > 128).float().mean() > 0.6
                 sides.append(max(x2 - x1, y2 - y1))
     assert len(sides) > 100
@@ -66,7 +67,8 @@ def test_datasets_that_were_cut_to_size_are_not_tiled(real_data):
         scale = fit_scale(data, size, None, lambda *_: (size, size))
         return {tile_of(sample, scale) for sample in data.split("train")}
 
-    assert [tiled("nwpu-vhr-10", size) for size in (64, 320, 640)] == [{None}] * 3
+    assert [tiled("nwpu-vhr-10", size) for size in (320, 640)] == [{None}] * 2
+    assert tiled("nwpu-vhr-10", 64) == {(64, 64)}  # or its vehicles would have 3 px
     assert (tiled("rsod-sample", 640), tiled("dota", 640)) == ({None}, {(640, 640)})
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
 from operator import mul
@@ -29,14 +29,18 @@ class Annotation(NamedTuple):
     ) -> "Annotation":
         return cls(enclosing(corners), label, ignore, tuple(corners) if len(corners) > 4 else None)
 
+    @property
+    def outline(self) -> tuple[float, ...]:
+        x1, y1, x2, y2 = self.box
+        return self.corners or (x1, y1, x2, y1, x2, y2, x1, y2)
+
     def turned(self, radians: float, about: Sequence[float] | None = None) -> "Annotation":
         """Clockwise on the screen, by default about the centre."""
         if not radians:
             return self
         x1, y1, x2, y2 = self.box
         x, y = about or ((x1 + x2) / 2, (y1 + y2) / 2)
-        corners = self.corners or (x1, y1, x2, y1, x2, y2, x1, y2)
-        cos, sin = math.cos(radians), math.sin(radians)
+        corners, cos, sin = self.outline, math.cos(radians), math.sin(radians)
         arms = [(a - x, b - y) for a, b in zip(corners[::2], corners[1::2], strict=True)]
         points = [(x + a * cos - b * sin, y + a * sin + b * cos) for a, b in arms]
         return self.outlined(
@@ -69,7 +73,7 @@ class Labels:
     in_shares: bool = False  # boxes are shares of the image, not pixels
     unit_is_certain: bool = False  # the reader has worked out the pixels itself
     split_is_stated: bool = False  # by the format, so that lists and folders have no say
-    held_out: bool = False  # the reader made the val split
+    made_val: bool = False  # the reader made the val split
     strays: list[Path] = field(default_factory=list)  # the image of each box that is far outside
     problems: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     missing: Counter[Split] = field(default_factory=Counter)
@@ -81,6 +85,18 @@ class Labels:
         """For an image that a split should have."""
         self.note(what, file)
         self.missing.update([split] if split else [])
+
+
+def grouped(shapes: Iterable[tuple[Annotation, object]]) -> list[Annotation]:
+    """Shapes of one class with one group id, which may be None, are the parts of one object."""
+    objects: dict[object, Annotation] = {}
+    for row, (part, group) in enumerate(shapes):
+        if whole := objects.get(key := row if group is None else (str(group), part.label)):
+            outline, ignore = whole.outline + part.outline, whole.ignore or part.ignore
+            corners = outline if whole.corners or part.corners else None
+            part = Annotation(enclosing(outline), part.label, ignore, corners)
+        objects[key] = part
+    return list(objects.values())
 
 
 def enclosing(corners: Sequence[float]) -> Box:

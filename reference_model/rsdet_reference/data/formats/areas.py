@@ -1,13 +1,19 @@
 """Labelled areas, outside which an unlabelled object says nothing about the background."""
 
+import math
 from dataclasses import replace
 
+import numpy as np
 import shapely
 
-from rsdet_reference.data.dataset import Dataset
+from rsdet_reference.data.dataset import Dataset, Sample
 from rsdet_reference.errors import InputError
 from rsdet_reference.geo.layers import read_polygons
-from rsdet_reference.geo.regions import frames_of, holds
+from rsdet_reference.geo.regions import centres_of, holds
+from rsdet_reference.imagery.footprint import footprint_of
+
+PARTIAL = "Objects lie on a small part of scenes; say with --areas which ground is labelled"
+_LEAST_OBJECTS, _MOST_CELLS, _SMALL_PART = 10, 5, 0.25
 
 
 def within_areas(data: Dataset, source: str) -> Dataset:
@@ -20,10 +26,36 @@ def within_areas(data: Dataset, source: str) -> Dataset:
         if region.is_empty:
             outside.append(sample)
             continue
-        frames = frames_of(sample.labelled)[holds(region, sample.labelled)]
+        frames = sample.outlines[holds(region, sample.labelled)]
         bulges = frames[~shapely.covers(region, frames)]
         kept.append(sample.within(shapely.union_all([region, *bulges])))
     if not kept:
         assert data.samples[0].place
         raise areas.touches_no_scene(data.samples[0].place)
     return replace(data, samples=kept).noting("Left out scenes without a labelled area", outside)
+
+
+def noting_partial_labels(data: Dataset) -> Dataset:
+    """A layer doesn't say where its maker stopped looking, and a scene may go far beyond that."""
+    spreads = {s: _spread(s) for s in data.samples if len(s.labels) >= _LEAST_OBJECTS}
+    areas = {sample: footprint_of(sample.path).area for sample in spreads}
+    if sum(spreads.values()) >= _SMALL_PART * sum(areas.values()):
+        return data
+    return data.noting(PARTIAL, [s for s in spreads if spreads[s] < _SMALL_PART * areas[s]])
+
+
+def refuse_partial_labels(data: Dataset) -> None:
+    for problem in (problem for problem in data.problems if problem.what == PARTIAL):
+        raise InputError(
+            f"the objects of {problem.names[0]} lie on a small part of it, and training would take "
+            "the rest for background. Give --areas a layer of the polygons in which every object "
+            "is labelled, or pass --areas all if the rest really has none"
+        )
+
+
+def _spread(sample: Sample) -> float:
+    """The area of the objects' hull or, where they lie in patches, of their cells of a grid."""
+    cell = np.array(sample.shape[::-1]) / min(_MOST_CELLS, math.isqrt(len(sample.labels) // 2))
+    cells = np.unique(centres_of(sample.labelled) // cell, axis=0)
+    hull = shapely.linestrings(sample.labelled.outlines().flatten(0, 1).numpy()).convex_hull
+    return min(hull.area, len(cells) * cell.prod())

@@ -10,7 +10,7 @@ from rsdet_reference import polygons
 from rsdet_reference.config import LabelSize
 from rsdet_reference.data.dataset import Dataset, Problem, Sample
 from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels
-from rsdet_reference.data.formats.cleaning import fitted, refuse_other_units
+from rsdet_reference.data.formats.cleaning import fitted, refuse_percent, without_other_units
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery.header import Header, read_header
 from rsdet_reference.text import folded
@@ -26,6 +26,9 @@ def assemble(labels: Labels, format: str, label_size: LabelSize | None) -> Datas
         entries = [_with_labels(entry, index) for entry in entries]
     headers = [_header(labels, entry) for entry in entries]
     kept = [fitted(labels, e, h.shape, label_size) for e, h in zip(entries, headers, strict=True)]
+    if label_size != "real":
+        rows = without_other_units(labels, entries, kept)
+        entries, headers, kept = ([own[row] for row in rows] for own in (entries, headers, kept))  # type: ignore[assignment]
 
     # Three tensors in all, since making small ones would take most of the time.
     flat, counts = [a for annotations in kept for a in annotations], list(map(len, kept))
@@ -35,7 +38,7 @@ def assemble(labels: Labels, format: str, label_size: LabelSize | None) -> Datas
         torch.tensor([bool(a.ignore) for a in flat], dtype=torch.bool),
     )
     if label_size != "real":
-        refuse_other_units(labels, columns[0], [header.shape for header in headers])
+        refuse_percent(labels, columns[0], [header.shape for header in headers])
     parts = zip(*(column.split(counts) for column in columns), strict=True)
     rotated = _corners(flat, columns[0], counts, headers)
     samples = [
@@ -67,7 +70,8 @@ def _corners(
 ) -> list[Tensor | None]:
     """Each image's rectangles, or None where all of its labels are upright."""
     rows = np.flatnonzero([bool(a.corners) for a in flat])
-    found = polygons.rectangles_around([a.corners for a in flat if a.corners])
+    aspects = np.repeat([h.place.aspect if h.place else 1 for h in headers], counts)[rows]
+    found = polygons.rectangles_around([a.corners for a in flat if a.corners], aspects)
     hulls = polygons.areas_of(polygons.corners_of(polygons.hulls_of(found)))
     turned = (polygons.areas_of(found) < _UPRIGHT * hulls).numpy()
     if not turned.any():

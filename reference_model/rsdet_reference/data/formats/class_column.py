@@ -1,54 +1,58 @@
-"""Which column of a layer names the class."""
+"""Which column of a layer or table names the class. Only its heading can say so."""
 
 import re
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
+from rsdet_reference.config import ReadingOptions
 from rsdet_reference.errors import InputError
-from rsdet_reference.geo.layers import VectorLayer
 from rsdet_reference.text import folded
 
-CLASS_COLUMN = re.compile(r"(class|label|category)([ _]?name)?")
-_LIKELY = re.compile(r"class|label|categ|species|type|kind")
+_HEADINGS = (  # the likelier first
+    re.compile(r"(class|label|category)([ _]?name)?"),
+    re.compile(r"species|type|kind|cls|(class|label|category)[ _]?id"),
+)
+_AKIN = re.compile(r"class|label|categ|species|type|kind")
+_FEW = 10  # so many values may all differ, and still be classes
 
 
-def class_column(layer: VectorLayer, asked: str | None) -> tuple[str, list[str]] | None:
-    """Its name and each feature's class, or None where no column tells classes apart."""
-    if asked == "none" or not len(layer.shapes):
+def class_column(
+    source: object, columns: Mapping[str, Sequence[str]], options: ReadingOptions, spare: bool
+) -> str | None:
+    """Its name, or None where no column could tell classes apart. Asks where one only might.
+
+    `spare` says that a column is rarely there for anything else, as in a table of boxes.
+    """
+    if options.class_name or options.class_field == "none":
         return None
-    columns = {name: _as_text(values) for name, values in layer.columns.items()}
-    if asked:
-        names = [name for name in columns if folded(name) == folded(asked)]
-        if not names:
-            raise InputError(f"{layer} has no column {asked!r}; it has {_listed(columns)}")
-    else:
-        filled = {name: values for name, values in columns.items() if any(values)}
-        names = [name for name in filled if CLASS_COLUMN.fullmatch(folded(name))]
-        names = names or [name for name, values in filled.items() if _is_plausible(name, values)]
-        if len(names) > 1:
-            raise InputError(
-                f"{' or '.join(names)} could name the classes of {layer}. Choose with "
-                f"--class-field, or pass --class-field none for one class. It has {_listed(filled)}"
-            )
-    return (names[0], columns[names[0]]) if names else None
+    if asked := options.class_field:
+        for name in (name for name in columns if folded(name) == folded(asked)):
+            return name
+        raise InputError(f"{source} has no column {asked!r}; it has {_listed(columns)}")
+    filled = {name: values for name, values in columns.items() if any(values)}
+    first, second = ([n for n in filled if own.fullmatch(folded(n))] for own in _HEADINGS)
+    named = first or [name for name in second if spare or _is_mostly_filled(filled[name])]
+    if len(named) == 1 and len(set(values := filled[named[0]])) <= max(_FEW, len(values) / 2):
+        return named[0]
+    if doubtful := named or [n for n, values in filled.items() if spare or _might_be(n, values)]:
+        raise InputError(
+            f"{' or '.join(doubtful)} could name the classes of {source}. Choose with "
+            f"--class-field, or pass --class-name NAME for one class. It has {_listed(filled)}"
+        )
+    return None
 
 
-def _is_plausible(name: str, values: Sequence[str]) -> bool:
-    """Most features have a value, and either it is one of a few words or the name says so."""
-    filled = list(filter(None, values))
-    words = {value for value in filled if value[0].isalpha()}
-    is_likely = 2 <= len(words) <= (len(filled) + 1) / 2 or _LIKELY.search(folded(name))
-    return 2 * len(filled) > len(values) and bool(is_likely)
+def _might_be(name: str, values: Sequence[str]) -> bool:
+    """Either its name is akin to a class's, or it sorts the features by a few words."""
+    words = {value for value in values if value[:1].isalpha()}
+    sorts = 2 <= len(words) <= (sum(map(bool, values)) + 1) / 2
+    return _is_mostly_filled(values) and bool(sorts or _AKIN.search(folded(name)))
 
 
-def _as_text(values: np.ndarray) -> list[str]:
-    if values.dtype.kind == "f":  # as whole numbers are too, where one is missing
-        return ["" if np.isnan(value) else f"{value:.15g}" for value in values.tolist()]
-    return ["" if value is None else str(value).strip() for value in values.tolist()]
+def _is_mostly_filled(values: Sequence[str]) -> bool:
+    return 2 * sum(map(bool, values)) > len(values)
 
 
 def _listed(columns: Mapping[str, Sequence[str]]) -> str:
     """Each column with an example."""
-    examples = (f"{name} ({max(values)[:20]!r})" for name, values in columns.items())
+    examples = (f"{name} ({max(values, default='')[:20]!r})" for name, values in columns.items())
     return ", ".join(examples) or "no columns"

@@ -10,7 +10,6 @@ from rsdet_reference.data.formats.annotations import Annotation, Box, Entry, Lab
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import Shape
 
-REPEATED = "Left out boxes that repeat another"
 _OUTSIDE = "lie outside it, as map coordinates or those of a larger image would"
 _ROUNDING = 0.1  # pixels
 
@@ -41,11 +40,11 @@ def fitted(
         if max(-x1, -y1, x2 - width, y2 - height) > _ROUNDING:
             labels.note("Clipped boxes to the image", entry.image)
         kept.append(annotation._replace(box=box))
-    if label_size != "real":
-        _refuse_other_units(entry, annotations, kept, shape)
     once = list({(a.box, a.label, a.ignore): a for a in kept}.values())
+    if len(once) < len(kept):  # rotated boxes that cross have one hull
+        once = list({(_points(a), a.label, a.ignore): a for a in kept}.values())
     for _ in range(len(kept) - len(once)):
-        labels.note(REPEATED, entry.image)
+        labels.note("Left out boxes that repeat another", entry.image)
     return once
 
 
@@ -74,22 +73,27 @@ def _frame(
     )
 
 
-def _refuse_other_units(
-    entry: Entry, annotations: Sequence[Annotation], kept: Sequence[Annotation], shape: Shape
-) -> None:
-    if kept and all(a.box[2] <= 1.01 and a.box[3] <= 1.01 and _area(a.box) < 1 for a in kept):
-        raise _other_unit(entry.image, "lie within its first pixel, as shares of the image would")
-    if len(kept) < len(annotations):
-        lost = sum(_area(a.box) > 0 for a in annotations) - len(kept)
-        far = max(abs(value) for a in annotations for value in a.box) > 10 * max(shape)
-        if lost > len(kept) and (lost > 2 or far):
-            raise _other_unit(entry.image, _OUTSIDE)
-
-
-def refuse_other_units(labels: Labels, boxes: Tensor, shapes: Sequence[Shape]) -> None:
-    """What only all the boxes together show."""
-    if len(labels.strays) > max(2, len(boxes) / 2):
+def without_other_units(
+    labels: Labels, entries: Sequence[Entry], kept: Sequence[Sequence[Annotation]]
+) -> list[int]:
+    """The rows of the entries that are in pixels. A few others are slips, and many a doubt."""
+    if len(labels.strays) > max(2, sum(map(len, kept)) / 2):
         raise _other_unit(labels.strays[0], f"and of many others {_OUTSIDE}")
+    causes = {}
+    for row, (entry, own) in enumerate(zip(entries, kept, strict=True)):
+        if own and all(_area(a.box) < 1 for a in own):
+            causes[row] = "are all smaller than a pixel, as shares of the image would be"
+        elif 2 * len(own) < len(entry.annotations) and 2 * len(own) < _distinct(entry.annotations):
+            causes[row] = _OUTSIDE
+    for row, cause in causes.items():
+        if 3 * len(causes) > sum(bool(entry.annotations) for entry in entries):
+            raise _other_unit(entries[row].image, cause)
+        what = "Left out images whose boxes are in another unit than pixels"
+        labels.note_missing(what, entries[row].image, entries[row].split)
+    return [row for row in range(len(entries)) if row not in causes]
+
+
+def refuse_percent(labels: Labels, boxes: Tensor, shapes: Sequence[Shape]) -> None:
     ends = boxes[:, 2:].amax(dim=0).tolist() if len(boxes) >= 10 else [0]
     if (
         all(90 < end <= 100 for end in ends)
@@ -104,6 +108,14 @@ def _other_unit(image: Path, cause: str) -> InputError:
         f"the boxes of {image} {cause}; give them in the image's pixels or, "
         "if they are right as they stand, pass --label-size real"
     )
+
+
+def _distinct(annotations: Sequence[Annotation]) -> int:
+    return len({a.box for a in annotations if _area(a.box)})
+
+
+def _points(annotation: Annotation) -> frozenset[tuple[float, float]]:
+    return frozenset(zip(annotation.outline[::2], annotation.outline[1::2], strict=True))
 
 
 def _area(box: Box) -> float:

@@ -3,7 +3,14 @@
 import math
 from pathlib import Path
 
-from rsdet_reference.data.formats.annotations import Annotation, Entry, Ignore, Labels, around
+from rsdet_reference.data.formats.annotations import (
+    Annotation,
+    Entry,
+    Ignore,
+    Labels,
+    around,
+    grouped,
+)
 from rsdet_reference.data.formats.file_tree import Tree
 from rsdet_reference.data.formats.listed_images import ImageFinder
 from rsdet_reference.data.formats.sniffing import starts_like
@@ -55,14 +62,14 @@ def _annotations(file: Path, element: Element, image: Path, labels: Labels) -> l
     for shape in element:
         if shape.tag in _WITH_AN_AREA:
             try:
-                found.append(_annotation(shape))
+                found.append((_annotation(shape), shape.get("group_id", "").lstrip("0") or None))
             except (KeyError, ValueError) as error:
                 raise InputError(
                     f"{file}, line {shape.sourceline}: <{shape.tag}>{cause_of(error)}"
                 ) from error
         elif shape.tag != "tag":  # which describes the whole image
             labels.note("Left out points, lines, skeletons and cuboids", image)
-    return found
+    return grouped(found)
 
 
 def _annotation(shape: Element) -> Annotation:

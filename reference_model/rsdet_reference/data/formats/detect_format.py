@@ -103,7 +103,7 @@ def _neighbours(tree: Tree) -> Tree:
 
 def _recognise(path: Path, tree: Tree, options: ReadingOptions) -> str:
     """Tables and layers lie beside many a dataset, so they count only where nothing else does."""
-    areas = [file_and_layer(options.areas)[0].resolve()] if options.areas else []
+    areas = [file_and_layer(layer)[0].resolve()] if (layer := options.areas_layer) else []
 
     def holding(names: Sequence[str], tree: Tree) -> list[str]:
         found = {name: files for name in names if (files := _ALL[name].find(tree))}

@@ -1,5 +1,6 @@
 """DOTA: a text file for each image, with four corners, a class and a difficulty in each row."""
 
+import re
 from pathlib import Path
 
 from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels
@@ -8,6 +9,7 @@ from rsdet_reference.data.formats.sniffing import folders_like, folders_named
 from rsdet_reference.parsing import numbers, read_rows
 
 _HEADERS = ("imagesource", "gsd", "acquisition")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def find(tree: Tree) -> Folders:
@@ -27,8 +29,8 @@ def _annotation(line: str) -> Annotation | None:
     if line.lower().lstrip("'\"").startswith(_HEADERS):
         return None
     words = line.split()
-    difficulty = words.pop() if len(words) > 9 and words[-1].isdecimal() else "0"
-    if len(words) < 9 or words[8].replace(".", "").isdecimal():
+    difficulty = words.pop() if len(words) > 9 and _NUMBER.fullmatch(words[-1]) else "0"
+    if len(words) < 9 or _NUMBER.fullmatch(words[8]) or not float(difficulty).is_integer():
         raise ValueError("expected x1 y1 x2 y2 x3 y3 x4 y4 class difficult")
     corners, name = numbers(words[:8]), " ".join(words[8:])
-    return Annotation.outlined(corners, name, "difficult" if int(difficulty) else None)
+    return Annotation.outlined(corners, name, "difficult" if float(difficulty) else None)

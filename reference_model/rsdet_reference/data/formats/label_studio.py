@@ -62,6 +62,9 @@ def _regions_of(task: dict[str, Any]) -> list[Region] | None:
     if "annotations" not in task and "data" not in task:  # JSON-MIN
         lists = (own for own in task.values() if isinstance(own, list))
         regions = [r for own in lists for r in own if isinstance(r, dict) and "original_width" in r]
+        # A shape and its label may be two regions at one place, of which the second has all.
+        labelled = {_place_of(region) for region in regions if _names_of(region)}
+        regions = [r for r in regions if _names_of(r) or _place_of(r) not in labelled]
         return regions if regions or task.get("annotation_id") else None
     done = [own for own in task.get("annotations", ()) if not own.get("was_cancelled")]
     if not done:
@@ -74,13 +77,20 @@ def _regions_of(task: dict[str, Any]) -> list[Region] | None:
     return list(by_id.values())
 
 
+def _names_of(region: Region) -> list[Any]:
+    return [own for field, own in region.items() if field.endswith("labels") and own]
+
+
+def _place_of(region: Region) -> str:
+    return repr([region.get(key) for key in ("x", "y", "width", "height", "radiusX", "points")])
+
+
 def _annotations(regions: list[Region], labels: Labels, image: str) -> Iterator[Annotation]:
     for region in regions:
         if not region.keys() & {"points", "height", "radiusX"}:
             labels.note("Left out key points and brush strokes", image)
             continue
-        names = [own for field, own in region.items() if field.endswith("labels") and own]
-        if not names:
+        if not (names := _names_of(region)):
             raise ValueError("a shape has no label")
         name = str(names[0][0]).strip()
         if "points" in region:

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels, around
+from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels, around, grouped
 from rsdet_reference.data.formats.file_tree import Folders, Tree
 from rsdet_reference.data.formats.sniffing import folders_like
 from rsdet_reference.errors import InputError, cause_of
@@ -33,10 +33,10 @@ def read(path: Path, tree: Tree) -> Labels:
                 if shape.get("shape_type") in _WITHOUT_AREA:
                     labels.note("Left out points and lines, which have no area", file)
                 else:
-                    annotations.append(_annotation(shape))
+                    annotations.append((_annotation(shape), shape.get("group_id")))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise InputError(f"{file}: {place}{cause_of(error)}") from error
-        labels.entries.append(Entry(image, annotations, split, (height, width)))
+        labels.entries.append(Entry(image, grouped(annotations), split, (height, width)))
     return labels
 
 

@@ -1,9 +1,6 @@
 """GIS layers, whose features label every scene that they lie on."""
 
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +11,25 @@ from rsdet_reference.console import progress_bar
 from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels
 from rsdet_reference.data.formats.class_column import class_column
 from rsdet_reference.data.formats.file_tree import Tree
+from rsdet_reference.data.formats.layer_scenes import (
+    homes_of,
+    refuse_mixtures,
+    refuse_names_of_places,
+)
 from rsdet_reference.data.formats.listing import users_files
 from rsdet_reference.data.formats.sniffing import starts_like
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import is_our_picture
-from rsdet_reference.geo.layers import LAYER_SUFFIXES, VectorLayer, read_layers, read_polygons
-from rsdet_reference.geo.place import Place, reprojected
+from rsdet_reference.geo.layers import (
+    LAYER_SUFFIXES,
+    VectorLayer,
+    as_text,
+    read_layers,
+    read_polygons,
+)
+from rsdet_reference.geo.place import Place
+from rsdet_reference.imagery.footprint import footprint_of
 from rsdet_reference.imagery.header import read_header
-from rsdet_reference.text import folded
 
 AS_JSON = rb'"Feature(Collection)?"'
 _SLIVER = 0.3  # an object of which a scene shows less may be found or missed there
@@ -34,30 +42,44 @@ def find(tree: Tree) -> list[Path]:
 
 def read(path: Path, tree: Tree, files: Sequence[Path], options: ReadingOptions) -> Labels:
     labels = Labels(path, unit_is_certain=True)
-    areas = read_polygons(options.areas, "--areas") if options.areas else None
+    areas = read_polygons(source, "--areas") if (source := options.areas_layer) else None
     layers = [layer for file in files for layer in read_layers(file) if not _same(layer, areas)]
     scenes = _scenes(tree, labels)
-    homes = {layer: _home(layer, scenes if len(layers) > 1 else {}) for layer in layers}
-    if not options.labels:
-        _refuse_zones([layer for layer in layers if len(homes[layer][0]) != 1])
-    names = {layer: _classes(layer, homes[layer][1], options, labels) for layer in layers}
+    homes = homes_of(layers, scenes)
+    columns = {layer: _classes(layer, options, labels) for layer in layers}
+    by_name = {layer: home for layer, home in homes.items() if columns[layer] is None}
+    if not (options.class_field or options.class_name):
+        refuse_names_of_places(by_name)
+        for layer, home in by_name.items():
+            labels.note("Took a layer's name as its class", f"{home.name} for {layer}")
+    names = {
+        layer: own or [options.class_name or homes[layer].name] * len(layer.shapes)
+        for layer, own in columns.items()
+    }
+    refuse_mixtures(homes, names, found=not options.labels)
 
     found: dict[Path, list[Annotation]] = {}
     with progress_bar(quiet=len(scenes) < 50) as bar:
+        task = bar.add_task(
+            "Placing the features", total=sum(len(h.scenes) for h in homes.values())
+        )
         for layer in layers:
             unused = shapely.get_num_coordinates(layer.shapes) > 0
             for _ in range((~unused).sum()):
                 labels.note("Left out features without a shape", str(layer))
-            features, own = unused.sum(), homes[layer][0]
+            features, own = unused.sum(), homes[layer].scenes
             found |= {scene: [] for scene in own if not features and scene not in found}
-            for scene in bar.track(own or scenes, description=f"Placing {layer.name}"):
-                for row, annotation in _objects(layer, scenes[scene], names[layer], options):
+            for scene in own:
+                for row, annotation in _objects(layer, scene, scenes[scene], names[layer], options):
                     found.setdefault(scene, []).append(annotation)
                     unused[row] = False
-            if features and unused.sum() == features:
-                raise layer.touches_no_scene(scenes[next(iter(own or scenes))])
+                bar.advance(task)
+            if features and not own:
+                raise layer.touches_no_scene(next(iter(scenes.values())))
             for _ in range(unused.sum()):
-                labels.note("Left out features that have no area on any scene", str(layer))
+                labels.note(
+                    "Left out features that have no area on the data of any scene", str(layer)
+                )
     for scene in scenes:
         if scene in found or areas:  # in a labelled area, no feature means no object
             labels.entries.append(Entry(scene, found.get(scene, []), tree.split_of(scene.parent)))
@@ -85,39 +107,12 @@ def _scenes(tree: Tree, labels: Labels) -> dict[Path, Place]:
     return scenes
 
 
-def _home(layer: VectorLayer, scenes: dict[Path, Place]) -> tuple[list[Path], str]:
-    """A layer that is named after a scene, as in may_cars, labels no other date of that ground.
-
-    Gives those scenes, and the rest of the name.
-    """
-    name = folded(layer.name)
-    for end in reversed([match.start() for match in re.finditer(r"[\W_]|$", name)]):
-        if own := [scene for scene in scenes if folded(scene.stem) == name[:end]]:
-            beside = [scene for scene in own if scene.parent == layer.file.parent]
-            return beside or own, name[end + 1 :] or "object"
-    return [], layer.name
-
-
-def _refuse_zones(layers: Sequence[VectorLayer]) -> None:
-    """Parcels, labelled areas or a copy that lie among the labels must not become a class."""
-    for outer, inner in permutations(layers, 2):
-        centres = shapely.get_coordinates(shapely.centroid(inner.shapes[:1000]))
-        if outer.crs and inner.crs:
-            centres = reprojected(centres, inner.crs, outer.crs)
-        with suppress(shapely.errors.GEOSException):  # from invalid polygons
-            inside, _ = shapely.STRtree(outer.shapes).query(shapely.points(centres), "intersects")
-            if 4 * len(set(inside)) > len(centres):
-                raise InputError(
-                    f"many features of {inner} lie in those of {outer}. Name the layers of objects "
-                    "with --labels, and one of labelled areas with --areas"
-                )
-
-
-def _classes(layer: VectorLayer, name: str, options: ReadingOptions, labels: Labels) -> list[str]:
-    if not (column := class_column(layer, options.class_field)):
-        labels.note("Took a layer's name as its class", f"{name} for {layer}")
-        return [name] * len(layer.shapes)
-    field, values = column
+def _classes(layer: VectorLayer, options: ReadingOptions, labels: Labels) -> list[str] | None:
+    """Each feature's, or None if no column has them."""
+    texts = {name: [*map(str.strip, as_text(values))] for name, values in layer.columns.items()}
+    if not (len(layer.shapes) and (field := class_column(layer, texts, options, spare=False))):
+        return None
+    values = texts[field]
     if not options.class_field:
         labels.note("Took the classes from a column", f"{field} of {layer}")
     # A feature that was added to a layer of one class can only be of that class.
@@ -130,9 +125,9 @@ def _classes(layer: VectorLayer, name: str, options: ReadingOptions, labels: Lab
 
 
 def _objects(
-    layer: VectorLayer, place: Place, names: Sequence[str], options: ReadingOptions
+    layer: VectorLayer, scene: Path, place: Place, names: Sequence[str], options: ReadingOptions
 ) -> Iterator[tuple[int, Annotation]]:
-    """Each object on a scene, cut to it, with the row of its feature."""
+    """Each object on a scene, cut to its data, with the row of its feature."""
     rows, shapes = layer.shapes_on(place)
     shapes, which = _pieces(shapes)
     if (flat := shapely.get_dimensions(shapes) < 2).any():
@@ -141,10 +136,9 @@ def _objects(
                 f"{layer} has points or lines; give the side of their boxes in metres as --box-size"
             )
         shapes[flat] = _widened(shapes[flat], options.box_size / np.array(place.pixel_size[::-1]))
-    frame, whole = shapely.box(0, 0, place.width, place.height), shapely.area(shapes)
-    bounds = shapely.bounds(shapes)
-    cut = ((bounds < 0) | (bounds > frame.bounds[2:] * 2)).any(axis=1)
-    shapes[cut] = shapely.buffer(shapely.intersection(shapes[cut], frame), 0)
+    shapely.prepare(data := footprint_of(scene))
+    whole, cut = shapely.area(shapes), ~shapely.covers(data, shapes)
+    shapes[cut] = shapely.buffer(shapely.intersection(shapes[cut], data), 0)
     shown = shapely.area(shapes)
     kept = np.flatnonzero(shown > np.where(cut, 0.5, 0))  # a reprojected edge is not exact
     points, owners = shapely.get_coordinates(shapely.convex_hull(shapes[kept]), return_index=True)

@@ -43,7 +43,7 @@ def read(path: Path, *, holdout: bool, negatives: bool) -> Labels:
         raise InputError(f"{path} lacks NWPU VHR-10's folders '{_POSITIVES}' and '{_LABELS}'")
     folders = _folders(root)
     labels = _read_outlines(path, holdout) if path.is_file() else _read_boxes(root, holdout)
-    labels.split_is_stated, labels.held_out = True, holdout
+    labels.split_is_stated, labels.made_val = True, holdout
     if negatives:
         if _NEGATIVES not in folders:
             raise InputError(f"{root} has no folder '{_NEGATIVES}', which --negatives needs")

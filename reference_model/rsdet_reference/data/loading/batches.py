@@ -56,7 +56,8 @@ class Batches:
             )
         draws = [recipe.repeats * draws_in_an_epoch(s, scale, most_objects) for s in samples]
         self._plan = _Plan(draws, recipe, *share)
-        sources = Sources(samples, bands, scale, _DECODED_BYTES // max(1, workers) // share[1])
+        memory = _DECODED_BYTES // max(1, workers) // share[1]
+        sources = Sources(samples, bands, scale, memory, recipe.size)
         self._loader = DataLoader(
             _Examples(sources, recipe, most_objects),
             sampler=self._plan,

@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 import torch
 from torch import Tensor
 
 from rsdet_reference.boxes import Objects
+from rsdet_reference.config.groups import MOST_SIZE
 from rsdet_reference.data.dataset import Sample
 from rsdet_reference.data.loading.tiles import tile_of, tiles_on
-from rsdet_reference.geo.regions import Region, pixels_in
+from rsdet_reference.geo.regions import Region, as_region, pixels_in
 from rsdet_reference.imagery import Bands, Shape, Window, open_scene
-from rsdet_reference.imagery.nodata import Collar, collar_of
 from rsdet_reference.imagery.picture import Picture
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.imagery.scene import cut
@@ -32,26 +33,25 @@ class _Source(NamedTuple):
     tile: Shape | None
     region: Region | None
     covering: list[Window]  # the tiles on that region
-    objects: list[np.ndarray]
-    ignored: np.ndarray
-
-    @property
-    def boxes(self) -> np.ndarray:
-        return self.objects[0]
-
-    @property
-    def labels(self) -> np.ndarray:
-        return self.objects[1]
+    objects: list[np.ndarray]  # the fields of `Objects`, for every row
+    ignore: np.ndarray
+    outlines: shapely.STRtree  # so that a tile costs the same in a scene of any size
+    real: np.ndarray  # the boxes that aren't ignored
 
 
 class Sources:
     def __init__(
-        self, samples: Sequence[Sample], bands: Bands, scale: Scale | None, memory: int
+        self,
+        samples: Sequence[Sample],
+        bands: Bands,
+        scale: Scale | None,
+        memory: int,
+        size: int = MOST_SIZE,
     ) -> None:
-        """Decoded images are kept, up to `memory` bytes."""
+        """Decoded images are kept, up to `memory` bytes. `size` is the side of a model's input."""
         self.bands, self._side, self._room = bands, scale.tile if scale else 0, memory
+        self._size = size
         self._decoded: OrderedDict[int, Tensor] = OrderedDict()
-        self._collars: dict[int, Collar | None] = {}
         self._sources = [
             _Source(
                 s.path,
@@ -59,8 +59,10 @@ class Sources:
                 tile_of(s, scale),
                 s.region,
                 [] if s.region is None else tiles_on(s, scale, 0),
-                [part.numpy() for part in vars(s.objects).values() if part is not None],
-                s.boxes[s.ignore].numpy(),
+                [part.numpy() for part in vars(s.labelled).values() if part is not None],
+                s.ignore.numpy(),
+                shapely.STRtree(s.outlines),
+                s.objects.boxes.numpy(),
             )
             for s in samples
         ]
@@ -74,23 +76,29 @@ class Sources:
 
     def favouring_rare_classes(self) -> np.ndarray:
         """Each image's chance, by the square root of the rarity of its rarest class. Cumulative."""
-        classes = [np.unique(source.labels) for source in self._sources]
+        classes = [np.unique(own.objects[1][~own.ignore]) for own in self._sources]
         images = np.bincount(np.concatenate(classes), minlength=1).clip(min=1)
         chances = np.array([images[own].min(initial=len(self)) for own in classes]) ** -0.5
         return np.cumsum(chances / chances.sum())
 
     def load(self, index: int) -> tuple[Tensor, Objects]:
         source = self._sources[index]
-        objects = Objects(*map(torch.from_numpy, source.objects))
         window = self._window(source)
-        image = _hide_ignored(self._pixels(index, window), source, window)
-        if source.region is not None:  # held-out or unlabelled ground
-            shown = torch.from_numpy(pixels_in(source.region, window))
-            image = image.masked_fill(~shown, grey_of(image))
+        rows = np.sort(source.outlines.query(as_region(window)))
+        objects = Objects(
+            *(torch.from_numpy(part[rows[~source.ignore[rows]]]) for part in source.objects)
+        )
+        image = self._pixels(index, window)
+        if (shown := _shown(source, rows, window)) is not None:
+            hidden = torch.from_numpy(~pixels_in(shown, window, image.shape[1:]))
+            image = image.masked_fill(hidden, grey_of(image))
         if not source.tile:
             return image, objects
-        square = self._side, self._side
-        image = resize(pad(image, *source.tile), *square)
+        square = (
+            min(self._side, max(*image.shape[1:], self._size)),
+        ) * 2  # it may have been reduced
+        padded = np.multiply(source.tile, image.shape[1:]) / (window.height, window.width)
+        image = resize(pad(image, *padded.round().astype(int).tolist()), *square)
         return image, objects.seen_in(*window).rescaled(source.tile, square)
 
     def _window(self, source: _Source) -> Window:
@@ -99,8 +107,8 @@ class Sources:
             return Window(0, 0, *sides.tolist())
         tile, (chance, which, *place) = sides.clip(max=source.tile[::-1]), torch.rand(4).tolist()
         corner = (sides - tile) * place
-        if chance < _ON_AN_OBJECT and len(source.boxes):
-            box = source.boxes[int(which * len(source.boxes))]
+        if chance < _ON_AN_OBJECT and len(source.real):
+            box = source.real[int(which * len(source.real))]
             corner = (box[:2] + (box[2:] - tile - box[:2]) * place).clip(0, sides - tile)
         elif source.covering:
             near = source.covering[int(which * len(source.covering))]
@@ -111,10 +119,8 @@ class Sources:
         if index not in self._decoded:
             with open_scene(self._sources[index].path) as scene:
                 bands = self.bands.for_scene(scene)
-                if self._sources[index].tile and not isinstance(scene, Picture):  # read by windows
-                    if index not in self._collars:
-                        self._collars[index] = collar_of(scene)
-                    return bands.read(scene, window, lambda _: self._collars[index])[0]
+                if (tile := self._sources[index].tile) and not isinstance(scene, Picture):
+                    return bands.read(scene.reduced(tile, self._size), window)[0]  # by windows
                 self._decoded[index] = bands.read(scene, scene.whole)[0]
             self._room -= self._decoded[index].nbytes
             while self._room < 0 and len(self._decoded) > 1:
@@ -123,13 +129,12 @@ class Sources:
         return cut(self._decoded[index], window)
 
 
-def _hide_ignored(image: Tensor, source: _Source, window: Window) -> Tensor:
-    """Paint ignored regions grey, around any real objects, so they aren't taught as background."""
-    if not len(source.ignored):
-        return image
-    hidden = torch.zeros(image.shape[1:], dtype=torch.bool)
-    for boxes, value in ((source.ignored, True), (source.boxes, False)):
-        corners = (boxes - [window.left, window.top] * 2).round().clip(min=0).astype(int)
-        for x1, y1, x2, y2 in corners[(corners[:, 2:] > 0).all(axis=1)].tolist():
-            hidden[y1:y2, x1:x2] = value
-    return image.masked_fill(hidden, grey_of(image))
+def _shown(source: _Source, rows: np.ndarray, window: Window) -> Region | None:
+    """Without held-out and unlabelled ground, and ignored objects, which are no background."""
+    ignore, outlines = source.ignore[rows], source.outlines.geometries[rows]
+    if not ignore.any():
+        return source.region
+    ignored = shapely.union_all(outlines[ignore])
+    ignored -= shapely.union_all(outlines[~ignore & shapely.intersects(ignored, outlines)])
+    frame = as_region(window)
+    return (frame if source.region is None else frame & source.region) - ignored

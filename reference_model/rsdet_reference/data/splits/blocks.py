@@ -1,8 +1,8 @@
-"""Splitting a dataset by blocks of ground, where it has too few scenes to set some aside."""
+"""Splitting a site, which is a scene or several that touch, by blocks of its ground."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,8 +10,8 @@ import numpy as np
 import shapely
 
 from rsdet_reference.data.dataset import Sample, Split
-from rsdet_reference.geo.layers import VectorLayer
-from rsdet_reference.geo.regions import Region, centres_of, frames_of
+from rsdet_reference.geo.ground import Ground
+from rsdet_reference.geo.regions import Region
 
 _LEAST_BLOCKS = 10
 _EVERY: dict[Split, int] = {"test": 5, "val": 10}  # one block in so many
@@ -20,52 +20,47 @@ _MARGIN = 0.1  # of a held-out object's side, so that it stays held out when its
 _Block = tuple[Region, np.ndarray]  # with the rows of its objects
 
 
-def with_blocks(family: Sequence[Sample], splits: Sequence[Split]) -> dict[Sample, Sample]:
-    """Each image of a family with its share of the same held-out ground, if that can be told."""
-    first, labels = family[0], [label for s in family for label in s.objects.labels.tolist()]
-    if len(labels) < _LEAST_BLOCKS or not all(_are_aligned(s, first) for s in family):
+def with_blocks(site: Sequence[Sample], splits: Sequence[Split]) -> dict[Sample, Sample]:
+    """Each image with its share of the same held-out ground, or none if that can't be told."""
+    scenes = _aligned(site)
+    labels = [label for sample in scenes for label in sample.objects.labels.tolist()]
+    if len(labels) < _LEAST_BLOCKS:
         return {}
-    frames = np.concatenate([_moved(frames_of(s.objects), s, first) for s in family])
-    points = np.concatenate(
-        [_moved(shapely.points(centres_of(s.objects)), s, first) for s in family]
-    )
-    if not np.isfinite(centres := shapely.get_coordinates(points)).all():
+    first = scenes[0]
+    shapes = [_moved(np.append(s.outlines[~s.ignore.numpy()], s.frame), s, first) for s in scenes]
+    outlines, frames = np.concatenate([own[:-1] for own in shapes]), [own[-1] for own in shapes]
+    if not np.isfinite(shapely.get_coordinates(frames)).all():
         return {}
-    outlines = [_moved(np.array([_frame(sample)]), sample, first) for sample in family]
-    bounds = shapely.total_bounds(np.concatenate(outlines))
+    corners = shapely.bounds(outlines)
     # Larger datasets get more blocks, which lie further apart, and also more objects in each.
     count = _LEAST_BLOCKS * math.ceil(math.sqrt(len(labels)) / 25)
-    blocks = list(_divided(bounds, centres, np.arange(len(labels)), count))
+    centres, usual = (corners[:, :2] + corners[:, 2:]) / 2, shapely.union_all(frames).area / count
+    blocks = list(_divided(shapely.total_bounds(frames), centres, np.arange(len(labels)), count))
     held = {
-        split: np.array([shape for block in own for shape in _around(block, frames)])
+        split: [shape for block in own for shape in _around(block, outlines, usual)]
         for split, own in _chosen(blocks, np.array(labels), splits).items()
     }
-    return {s: replace(s, blocks=carried(held, first, s)) for s in family}
+    changed = {sample: replace(sample, left_out=True) for sample in site}
+    if len(scenes) == 1:
+        regions = {split: shapely.union_all(own) & first.frame for split, own in held.items()}
+        return changed | {first: first.holding_out(regions)}
+    assert first.place
+    crs, to_map = first.place.crs.to_wkt(), first.place.in_own_crs
+    ground = {
+        k: Ground((crs, shapely.transform(s, to_map)) for s in own) for k, own in held.items()
+    }
+    return changed | {
+        s: s.holding_out({k: own.on(s.place) for k, own in ground.items()})
+        for s in scenes
+        if s.place
+    }
 
 
-def carried(
-    held: Mapping[Split, np.ndarray], source: Sample, target: Sample
-) -> dict[Split, Region]:
-    """One image's held-out polygons, as regions of another image of that ground."""
-    blocks = {}
-    for split, shapes in held.items():
-        if source is target:
-            blocks[split] = shapely.union_all(shapes) & _frame(target)
-        else:
-            assert source.place
-            assert target.place
-            on_the_map = shapely.transform(shapes, source.place.in_own_crs)
-            layer = VectorLayer(source.path, split, on_the_map, {}, source.place.crs)
-            blocks[split] = shapely.union_all(layer.areas_on(target.place)[1])
-    return {split: region for split, region in blocks.items() if region.area}
-
-
-def _are_aligned(sample: Sample, other: Sample) -> bool:
-    return sample is other or bool(sample.place and other.place)
-
-
-def _frame(sample: Sample) -> Region:
-    return shapely.box(0, 0, *sample.shape[::-1])
+def _aligned(site: Sequence[Sample]) -> list[Sample]:
+    """Those on which the blocks have a known place. Tiles without a CRS have none."""
+    if placed := [sample for sample in site if sample.place]:
+        return placed
+    return list(site) if len(site) == 1 else []
 
 
 def _moved(shapes: np.ndarray, source: Sample, target: Sample) -> np.ndarray:
@@ -107,9 +102,9 @@ def _chosen(
     return chosen
 
 
-def _around(block: _Block, frames: np.ndarray) -> list[Region]:
-    """A block, and the bulges by which it holds all of each of its objects."""
-    rectangle, own = block[0], frames[block[1]]
-    margins = 1 + _MARGIN * np.sqrt(shapely.area(own))
-    wider = shapely.box(*(shapely.bounds(own) + margins[:, None] * [-1, -1, 1, 1]).T)
+def _around(block: _Block, outlines: np.ndarray, usual: float) -> list[Region]:
+    """A block, and the bulges by which it holds all of each object that a usual block could."""
+    rectangle, own = block[0], outlines[block[1]]
+    own = own[shapely.area(shapely.envelope(own)) < usual]
+    wider = shapely.buffer(own, 1 + _MARGIN * np.sqrt(shapely.area(own)), join_style="mitre")
     return [rectangle, *wider[~shapely.covers(rectangle, wider)]]

@@ -1,16 +1,16 @@
 """Which images show the same ground, so that a model that learns one knows the others."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-import shapely
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
 from rsdet_reference.data.dataset import Sample
 from rsdet_reference.data.splits.hashes import duplicates
 from rsdet_reference.data.splits.tile_names import photo_name, scene_names
+from rsdet_reference.geo.ground import touching
 from rsdet_reference.text import folded
 
 Groups = list[list[Sample]]
@@ -21,18 +21,22 @@ def versions(samples: Sequence[Sample]) -> Groups:
     return _joined(samples, [*duplicates(samples), *_by_name(samples, map(photo_name, samples))])
 
 
-def families(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
-    """Copies, augmented siblings, tiles of one scene and rasters that overlap, by name.
+def image_groups(
+    samples: Sequence[Sample], on_the_map: bool = True
+) -> list[tuple[str, list[Sample]]]:
+    """Copies, siblings, rasters that touch and, without a place, tiles of one picture.
 
-    A family goes by its shortest name, which another tile or a "copy of" doesn't change.
+    A group goes by its shortest name, which another tile or a "copy of" doesn't change.
     """
-    names = dict(zip(samples, scene_names(samples), strict=True))
-    derived = (name if name != folded(s.path.stem) else None for s, name in names.items())
-    links = [*versions(samples), *_by_name(samples, derived), *_overlapping(samples)]
-    named: dict[str, list[Sample]] = defaultdict(list)
-    for family in _joined(samples, links):
-        named[min((len(names[s]), names[s]) for s in family)[1]] += family
-    return named
+    placed, others = [s for s in samples if s.place], [s for s in samples if not s.place]
+    stems = {sample: folded(sample.path.stem) for sample in samples}
+    names = stems | dict(zip(others, scene_names(others), strict=True))
+    derived = (names[s] if names[s] != stems[s] else None for s in samples)
+    links = [*versions(samples), *_by_name(samples, derived)]
+    if on_the_map:
+        links += [[placed[a], placed[b]] for a, b in touching([s.ground for s in placed])]
+    groups = _joined(samples, links)
+    return [(min((len(names[s]), names[s]) for s in group)[1], group) for group in groups]
 
 
 def _by_name(samples: Sequence[Sample], sources: Iterable[str | None]) -> Groups:
@@ -44,17 +48,6 @@ def _by_name(samples: Sequence[Sample], sources: Iterable[str | None]) -> Groups
     for sample in others if groups else ():
         groups.get(folded(sample.path.stem), []).append(sample)
     return list(groups.values())
-
-
-def _overlapping(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
-    by_outline = defaultdict(list)  # a time series has one outline, and would give all pairs
-    for sample in samples:
-        if sample.place:
-            by_outline[tuple(map(tuple, sample.place.outline))].append(sample)
-    yield from (groups := list(by_outline.values()))
-    outlines = shapely.polygons(np.reshape(list(by_outline), (-1, 4, 2)))
-    for a, b in shapely.STRtree(outlines).query(outlines, "intersects").T:
-        yield [groups[a][0], groups[b][0]]
 
 
 def _joined(samples: Sequence[Sample], links: Iterable[Sequence[Sample]]) -> Groups:

@@ -1,12 +1,13 @@
 """Making a split where a dataset has none, and keeping a given one free of leaks."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from rsdet_reference.data.dataset import SPLITS, Dataset, Sample, Split
 from rsdet_reference.data.splits.blocks import with_blocks
-from rsdet_reference.data.splits.image_groups import Groups, families, versions
+from rsdet_reference.data.splits.image_groups import Groups, image_groups, versions
+from rsdet_reference.geo.ground import Ground
 from rsdet_reference.text import text_hash
 
 _SHARES: dict[Split, float] = {"test": 0.2, "val": 0.1}
@@ -15,28 +16,53 @@ _SHARES: dict[Split, float] = {"test": 0.2, "val": 0.1}
 def complete_split(data: Dataset, holdout: bool) -> Dataset:
     """Add a test split if the dataset has no split, and on request a val split if it has none.
 
-    Whole images are set aside where there are enough, and otherwise blocks of their ground.
+    A site that holds much of the dataset is cut into blocks. Other images are set aside in groups.
     """
     if data.own_split:
-        data = without_leaks(data, versions(data.samples))
+        data = _off_later_ground(without_leaks(data, versions(data.samples)))
     wanted: list[Split] = [] if data.own_split else ["test"]
     if holdout and not data.split("val"):
-        wanted, data = [*wanted, "val"], replace(data, held_out=True)
-    free = families(data.split("train")) if wanted else {}
-    splits: dict[Sample, Split] = {}
+        wanted, data = [*wanted, "val"], replace(data, made_val=True)
+    groups = image_groups(data.split("train")) if wanted else []
+    total, changed = sum(_objects_in(group) for _, group in groups), dict[Sample, Sample]()
+    free: dict[str, list[Sample]] = defaultdict(list)
+    for name, group in groups:
+        is_large = any(s.place for s in group) and _objects_in(group) > _SHARES["val"] * total
+        if is_large and (cut := with_blocks(group, wanted)):
+            changed |= cut
+        else:
+            free[name] += group
     for split in wanted:
-        for name in _drawn(free, split):
-            splits |= dict.fromkeys(free.pop(name), split)
-    changed = {sample: replace(sample, split=split) for sample, split in splits.items()}
-    scored = {split for sample, split in splits.items() if len(sample.objects.labels)}
+        for name in _drawn(free, split, most=total / 2):
+            changed |= {sample: replace(sample, split=split) for sample in free.pop(name)}
+    parts = (part for sample in changed.values() for part in sample.parts)
+    scored = {part.split for part in parts if len(part.objects.labels)}
     if lacking := [split for split in wanted if split not in scored]:
-        for family in free.values():
-            changed |= with_blocks(family, lacking)
-    data = data.changing(changed)
+        for group in free.values():
+            changed |= with_blocks(group, lacking)
+    unplaced = [sample for sample, new in changed.items() if new.left_out]
+    data = data.changing(changed).noting("Left out unplaced copies of divided scenes", unplaced)
     if not (data.own_split or data.split("test")) and len(data.samples) > 2:
         what = "Made no test, as there are too few objects or unrelated images; see --splits"
         data = data.noting(what, data.samples)
     return data
+
+
+def _objects_in(group: Sequence[Sample]) -> int:
+    return sum(len(sample.ignore) - int(sample.ignore.sum()) for sample in group)
+
+
+def _off_later_ground(data: Dataset) -> Dataset:
+    """Ground that several splits show belongs to the last of them: test, val, train."""
+    later, changed = Ground(), dict[Sample, Sample]()
+    for split in reversed(SPLITS):
+        placed = [(sample, sample.place) for sample in data.split(split) if sample.place]
+        if later.pieces:
+            changed |= {s: new for s, at in placed if (new := s.off(later.on(at))) is not s}
+        if split != "train":
+            later += Ground.of(sample.ground for sample, _ in placed)
+    what = "Left out the ground that val or test images show too"
+    return data.changing(changed).noting(what, list(changed))
 
 
 def without_leaks(data: Dataset, groups: Groups) -> Dataset:
@@ -49,10 +75,11 @@ def without_leaks(data: Dataset, groups: Groups) -> Dataset:
     return data.with_splits({}, left_out=leaking)
 
 
-def _drawn(kin: Mapping[str, list[Sample]], split: Split) -> set[str]:
-    """Each family draws a lot from its own name, so that no other image affects its side.
+def _drawn(kin: Mapping[str, list[Sample]], split: Split, most: float) -> set[str]:
+    """Each group draws a lot from its own name, so that no other image affects its side.
 
     The run's seed has no part, so that runs with different seeds are scored on the same images.
+    A group with more than `most` objects stays for training.
     """
 
     def lot(name: str) -> float:
@@ -69,7 +96,7 @@ def _drawn(kin: Mapping[str, list[Sample]], split: Split) -> set[str]:
     for rank, name in enumerate(order):
         if rank >= count and (drawn or not round(share * len(kin))):
             break
-        if all(uses[label] > 1 for label in classes(name)):
+        if all(uses[label] > 1 for label in classes(name)) and _objects_in(kin[name]) <= most:
             drawn.add(name)
             uses.subtract(classes(name))
     return drawn

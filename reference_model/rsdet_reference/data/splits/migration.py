@@ -9,7 +9,7 @@ from rsdet_reference.data.splits.hashes import file_key
 
 def as_version_1(data: Dataset, holdout: bool) -> Dataset:
     """It read NWPU and COCO, made no test split, and held out every tenth image of COCO."""
-    data = data.changing({s: replace(s, blocks={}) for s in data.samples if s.blocks})
+    data = data.changing({s: replace(s, held_out={}) for s in data.samples if s.held_out})
     if data.format != "coco":
         return data
     samples = [
@@ -17,11 +17,11 @@ def as_version_1(data: Dataset, holdout: bool) -> Dataset:
         for s in data.samples
     ]
     data = replace(data, samples=samples)
-    if data.held_out:
+    if data.made_val:
         data = data.with_splits(dict.fromkeys(data.split("val"), "train"))
     if holdout and not data.split("val"):
         by_path = sorted(data.split("train"), key=lambda sample: sample.path)
-        data = replace(data.with_splits(dict.fromkeys(by_path[1::10], "val")), held_out=True)
+        data = replace(data.with_splits(dict.fromkeys(by_path[1::10], "val")), made_val=True)
     return data
 
 
@@ -39,5 +39,5 @@ def by_file_keys(data: Dataset, keys: Mapping[str, Sequence[str]]) -> Dataset:
 
 
 def _with_only(data: Dataset, splits: list[tuple[Sample, Split]]) -> Dataset:
-    samples = [replace(s, split=split, left_out=False, blocks={}) for s, split in splits]
+    samples = [replace(s, split=split, left_out=False, held_out={}) for s, split in splits]
     return replace(data, samples=samples)

@@ -7,16 +7,30 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import shapely
+
 from rsdet_reference.data.dataset import SPLITS, Dataset, Sample, Split
-from rsdet_reference.data.splits.ground import recall_ground, remember_ground, with_known_blocks
 from rsdet_reference.data.splits.hashes import file_key, pixel_keys
-from rsdet_reference.data.splits.image_groups import families, versions
+from rsdet_reference.data.splits.image_groups import image_groups, versions
 from rsdet_reference.data.splits.make import without_leaks
+from rsdet_reference.data.splits.seen_ground import (
+    SIDES,
+    Map,
+    map_of,
+    off_trained_ground,
+    on_known_ground,
+    on_labelled_ground,
+    recall_divisions,
+    remember_divisions,
+)
 from rsdet_reference.data.splits.tile_names import photo_name
+from rsdet_reference.geo.ground import Ground
+from rsdet_reference.geo.regions import Region
 from rsdet_reference.text import folded, text_hash
 
 # For each split, a text of marks for each image. The key "inherited" has those that earlier runs
-# trained on, and "ground" a text for each `Ground`. A mark without a colon is a `file_key`.
+# trained on, "ground" a text for each `Division`, and "map train" and so on those of a `Ground`.
+# A mark without a colon is a `file_key`.
 Memory = Mapping[str, Sequence[str]]
 
 _PIXELS, _LABELS, _PHOTO = "p:", "l:", "r:"
@@ -28,8 +42,9 @@ def remember(data: Dataset, earlier: Memory) -> Memory:
     used = [sample for sample in data.samples if not sample.left_out]
     own = {str(k): [" ".join(marks[s]) for s in used if s.split == k] for k in SPLITS}
     inherited = _all_in(earlier, "train", "inherited") - _all_in(own, "train")
-    ground = remember_ground(_own({s: marks[s] for s in used}), earlier.get("ground", ()))
-    return own | {"inherited": sorted(inherited), "ground": ground}
+    divisions = remember_divisions(_own({s: marks[s] for s in used}), earlier.get("ground", ()))
+    on_the_map = {f"map {k}": own.as_texts() for k, own in map_of(used, _map(earlier)).items()}
+    return own | {"inherited": sorted(inherited), "ground": divisions} | on_the_map
 
 
 def for_training(data: Dataset, memory: Memory) -> Dataset:
@@ -45,60 +60,118 @@ def for_scoring(data: Dataset, memory: Memory, holdout: bool, unseen: Split = "t
 
     `unseen` takes the images of another dataset that has no split.
     """
-    held_out = data.held_out or (holdout and not data.split("val"))
-    return _recalled(replace(data, held_out=held_out), memory, unseen)
+    made_val = data.made_val or (holdout and not data.split("val"))
+    return _recalled(replace(data, made_val=made_val), memory, unseen)
+
+
+def has_its_training_images(data: Dataset, memory: Memory) -> bool:
+    marks = _marks(data, data.samples, _is_by_file(memory))
+    return _found(memory, marks)["train"] == len(memory["train"])
+
+
+class _Known:
+    """What a memory says about the images of one dataset."""
+
+    def __init__(self, data: Dataset, memory: Memory, asked: Sequence[Sample]) -> None:
+        inherited, has_map = _all_in(memory, "inherited"), "map train" in memory
+        self._sides: dict[str, Split] = {m: k for k in SPLITS[::-1] for m in _all_in(memory, k)}
+        self._sides |= dict.fromkeys(inherited, "train")
+        unmapped = [s for s in data.samples if s.place and (inherited or not has_map)]
+        self.marks = _marks(data, list({*asked, *unmapped}), _is_by_file(memory))
+        self.divisions = recall_divisions(_own(self.marks), memory.get("ground", ()))
+        # Weights before version 4 have no map, but their images that are still there give one.
+        unmapped = [s for s in unmapped if not (has_map and inherited.isdisjoint(self.marks[s]))]
+        areas = {sample: own.labelled for sample, own in self.divisions.items()}
+        seen = (
+            replace(self.as_seen(sample, split, SPLITS), region=areas.get(sample))
+            for sample in unmapped
+            if (split := self.side([sample]))
+        )
+        self.map = map_of(seen, _map(memory))
+
+    def side(self, group: Sequence[Sample]) -> Split | None:
+        sides = {self._sides.get(mark) for sample in group for mark in self.marks[sample]}
+        return next((split for split in SPLITS if split in sides), None)
+
+    def held_out(self, sample: Sample) -> Mapping[Split, Region]:
+        return self.divisions[sample].held_out if sample in self.divisions else {}
+
+    def as_seen(self, sample: Sample, split: Split, kept: Sequence[Split]) -> Sample:
+        """On that side, or divided as it was. Only the `kept` splits stay apart from training."""
+        held_out = {k: region for k, region in self.held_out(sample).items() if k in kept}
+        side = split if split in kept and not self.held_out(sample) else "train"
+        return replace(sample, split=side, held_out=held_out)
 
 
 def _recalled(data: Dataset, memory: Memory, unseen: Split | None) -> Dataset:
-    known: dict[str, Split] = {m: split for split in SPLITS[::-1] for m in _all_in(memory, split)}
-    known |= dict.fromkeys(_all_in(memory, "inherited"), "train")
-    if not known:
+    if not memory:
         return data
+    used = [sample for sample in data.samples if not sample.left_out]
     # The training images of a given split stay there, unless some were held out.
-    movable = not data.own_split or data.held_out
-    samples = [s for s in data.samples if not s.left_out and (movable or s.split != "train")]
-    marks = _marks(data, samples, by_file := any(":" not in mark for mark in known))
+    ours = [s for s in used if not data.own_split or (data.made_val and s.split != "test")]
+    kept = [k for k in SPLITS if (data.made_val if k == "val" else not data.own_split)]
+    given = [sample for sample in used if sample.split not in ("train", *kept)]
+    known = _Known(data, memory, [*ours, *given])
+    changed = _on_their_sides(ours, known, kept)
 
-    def side(group: Sequence[Sample]) -> Split | None:
-        sides = {known.get(mark) for sample in group for mark in marks[sample]}
-        return next((split for split in SPLITS if split in sides), None)
+    found = _found(memory, known.marks)
+    same = 2 * sum(found.values()) > sum(len(memory[split]) for split in SPLITS)
+    # Images that were added to the run's dataset don't change its test.
+    fresh: Split = "train" if same or data.own_split else unseen or "train"
+    for sample in (new := [sample for sample in ours if sample not in changed]):
+        own = replace(sample, split=fresh, held_out={}) if unseen else sample
+        changed[sample] = on_known_ground(own, known.map, kept)
+    if unseen and not data.own_split and (same or unseen == "test"):
+        what = "Left out of the test" if same else "Took as test images"
+        whole = [s for s in new if changed[s].split == fresh and not changed[s].held_out]
+        data = data.noting(f"{what} those that are new since training", whole)
+    if unseen and (same or found["test"]) and found["test"] < len(memory["test"]):
+        there = _found(memory, _marks(data, data.samples, _is_by_file(memory)))["test"]
+        there += sum(same and changed[sample].split == "test" for sample in new)  # saved anew
+        lost = max(len(memory["test"]) - there, data.missing.get("test", 0))
+        data = replace(data, missing={**data.missing, "test": lost})
 
-    ours = [s for s in samples if not data.own_split or (data.held_out and s.split != "test")]
-    # An image that the weights know keeps its side. A new one takes that of its family.
-    sides: dict[Sample, Split] = {}
-    kept = [k for k in SPLITS if (data.held_out if k == "val" else not data.own_split)]
-    ground, changed = recall_ground(_own(marks), memory.get("ground", ())), {}
-    for group in (*(kin := families(ours).values()), *versions(ours)):
-        if split := side(group):
-            sides |= dict.fromkeys(group, split if split in kept else "train")
-    for family in kin:
-        if unseen or side(family):  # new blocks are only for ground that is new to a training
-            for sample in family:
-                changed[sample] = with_known_blocks(sample, [] if unseen else family, ground, kept)
-    if unseen:
-        found = _found(memory, marks)
-        same = 2 * sum(found.values()) > sum(len(memory[split]) for split in SPLITS)
-        if (same or found["test"]) and found["test"] < len(memory["test"]):
-            lost = len(memory["test"]) - _found(memory, _marks(data, data.samples, by_file))["test"]
-            data = replace(
-                data, missing={**data.missing, "test": max(lost, data.missing.get("test", 0))}
-            )
-        new = [] if data.own_split else [sample for sample in ours if sample not in sides]
-        # Images that were added to the run's dataset don't change its test.
-        sides |= dict.fromkeys(new, "train" if same else unseen)
-        if same or unseen == "test":
-            what = "Left out of the test" if same else "Took as test images"
-            data = data.noting(f"{what} those that are new since training", new)
-    given = set(samples).difference(ours)
-    learned = [s for s in samples if s in given and side([s]) == "train"]
-    data = data.noting("Left out val or test images that the weights have learned from", learned)
-    changed |= {s: replace(changed.get(s, s), split=split) for s, split in sides.items()}
-    changed |= {sample: replace(sample, left_out=True) for sample in learned}
-    # Unlabelled ground would give false alarms, so a score needs no --areas to leave it out.
-    for sample, (_, labelled, _) in ground.items() if unseen else ():
-        if sample.region is None and labelled is not None:
-            changed[sample] = changed.get(sample, sample).within(labelled)
+    changed |= {sample: _unlearned(sample, known) for sample in given}
+    learned = [sample for sample in given if changed[sample] is not sample]
+    data = data.noting("Left out val or test ground that the weights have learned from", learned)
+    for sample, own in changed.items() if unseen and not data.has_areas else ():
+        division = known.divisions.get(sample)
+        labelled = division and division.labelled
+        changed[sample] = own.within(labelled) if labelled else on_labelled_ground(own, known.map)
     return data.changing(changed)
+
+
+def _on_their_sides(
+    samples: Sequence[Sample], known: _Known, kept: Sequence[Split]
+) -> dict[Sample, Sample]:
+    """An image that the weights know keeps its side, and a new copy or tile takes that side too."""
+    changed = {}
+    for group in (*(own for _, own in image_groups(samples, on_the_map=False)), *versions(samples)):
+        if not (split := known.side(group)):
+            continue
+        is_divided = any(map(known.held_out, group))
+        for sample in group:
+            own = off_trained_ground(known.as_seen(sample, split, kept), known.map)
+            # Without a place, nothing says where the blocks lie on a new one.
+            is_lost = is_divided and not (sample.place or known.side([sample]))
+            changed[sample] = replace(own, left_out=is_lost)
+    return changed
+
+
+def _unlearned(sample: Sample, known: _Known) -> Sample:
+    """What may be scored of an image that the dataset calls val or test."""
+    own = sample.off(known.map["train"].on(sample.place)) if sample.place else sample
+    if known.side([sample]) != "train":
+        return own
+    return own.off(sample.frame.difference(shapely.union_all([*known.held_out(sample).values()])))
+
+
+def _map(memory: Memory) -> Map:
+    return {side: Ground.from_texts(memory.get(f"map {side}", ())) for side in SIDES}
+
+
+def _is_by_file(memory: Memory) -> bool:
+    return "inherited" not in memory
 
 
 def _own(marks: Mapping[Sample, list[str]]) -> dict[Sample, list[str]]:

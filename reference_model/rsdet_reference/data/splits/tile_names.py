@@ -1,12 +1,14 @@
-"""Guessing from their names which images were cut or augmented from one scene."""
+"""Which images without a place were cut or augmented from one picture, by their names."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from rsdet_reference.data.dataset import Sample
+from rsdet_reference.data.dataset import Sample, evenly_spread
+from rsdet_reference.errors import InputError
+from rsdet_reference.imagery import open_scene
 from rsdet_reference.text import folded
 
 _ROBOFLOW = re.compile(r"(.+?)(?:[_.-](?:jpe?g|png|tiff?|bmp|webp))?\.rf\.\w+.*")
@@ -18,7 +20,11 @@ _TILE = "tile|patch|crop|chip|slice"
 _LAST_NUMBER = re.compile(
     rf"(?:^|[ _,(-]+|(?<=\d)(?=[xyc]))(?:({_TILE})|[xyrc]|row|col)?[_-]?(\d{{1,5}}(?:\.\d+)?)\)?$"
 )
+_ROW_AND_COLUMN = re.compile(
+    r"(?<![a-z])(?:[xyrc]|row|col)[_-]?\d+[ _,-]*(?:[xyrc]|row|col)[_-]?\d+$"
+)
 _LEAST_STRIDE = 16  # pixels between tiles
+_PAIRS, _ALIKE = 5, 0.7  # of neighbours to look at, and the correlation of lines that go on
 
 _Reading = tuple[str, tuple[float, ...]]  # a scene, and the numbers that follow its name
 
@@ -45,9 +51,8 @@ def scene_names(samples: Sequence[Sample]) -> list[str]:
         # Otherwise the name is that of the whole dataset, or of a class, and the number a count.
         classes = _images_by_class([sample for sample, _ in own])
         whole_classes = bool(classes) and all(everywhere[c] == n for c, n in classes.items())
-        return _is_a_grid([n for _, n in own]) or (
-            2 * len(own) < len(samples) and not whole_classes
-        )
+        is_small = 2 * len(own) < len(samples) and not whole_classes
+        return is_small or _is_a_grid({numbers: sample for sample, numbers in own})
 
     scenes = {scene for scene, own in members.items() if is_a_scene(own)}
     return [
@@ -65,14 +70,39 @@ def _readings(stem: str, sample: Sample) -> Iterator[_Reading]:
             yield stem or f"{folded(sample.path.parent.name)}/", numbers
 
 
-def _is_a_grid(rows: list[tuple[float, ...]]) -> bool:
-    """Whether the numbers are offsets in pixels: far apart, and shared by rows and columns."""
-    if len({len(row) for row in rows}) > 1 or len(rows[0]) < 2:
+def _is_a_grid(tiles: Mapping[tuple[float, ...], Sample]) -> bool:
+    """Whether the numbers are offsets in pixels, or a row and a column.
+
+    Bare ones, as in ortho_3_4, may also count sites and their photos, so the pixels must agree.
+    """
+    if len(counts := {len(numbers) for numbers in tiles}) > 1 or min(counts) < 2:
         return False
-    axes = [np.unique(column) for column in zip(*rows, strict=True)]
-    return all(
-        2 * len(axis) <= len(rows) and (np.diff(axis) >= _LEAST_STRIDE).all() for axis in axes
-    )
+    axes = [np.unique(column) for column in zip(*tiles, strict=True)]
+    if all(2 * len(axis) <= len(tiles) and (np.diff(axis) >= _LEAST_STRIDE).all() for axis in axes):
+        return True
+    if min(counts) == 2 and all(
+        _ROW_AND_COLUMN.search(folded(s.path.stem)) for s in tiles.values()
+    ):
+        return True
+    below = {s: tiles[own] for (n, *rest), s in tiles.items() if (own := (n + 1, *rest)) in tiles}
+    tried = evenly_spread(list(below), _PAIRS)
+    return 2 * sum(_goes_on(sample, below[sample]) for sample in tried) > len(tried)
+
+
+def _goes_on(first: Sample, second: Sample) -> bool:
+    """Whether a line on the edge of one image is in the other, or next to it."""
+    try:
+        with open_scene(first.path) as one, open_scene(second.path) as other:
+            a, b = (own.read(own.whole).mean(axis=0, dtype="f4") for own in (one, other))
+    except InputError:
+        return False
+    for edges, lines in ((a[[0, -1]], b), (a.T[[0, -1]], b.T)):
+        edges, lines = (own - own.mean(axis=1, keepdims=True) for own in (edges, lines))
+        if edges.shape[1] == lines.shape[1]:
+            norms = np.outer(*(np.linalg.norm(own, axis=1) for own in (edges, lines)))
+            if (edges @ lines.T > _ALIKE * norms).any():
+                return True
+    return False
 
 
 def _images_by_class(samples: Sequence[Sample]) -> Counter[int]:

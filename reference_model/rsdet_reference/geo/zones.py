@@ -8,14 +8,12 @@ import numpy as np
 import shapely
 
 from rsdet_reference.console import say
-from rsdet_reference.data.dataset import Problem
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import writing
-from rsdet_reference.geo.layers import VectorLayer, write_layer
+from rsdet_reference.geo.layers import VectorLayer, as_text, write_layer
+from rsdet_reference.geo.map_boxes import Mapped
 from rsdet_reference.geo.place import Place
 from rsdet_reference.geo.regions import NUDGE, Region
-from rsdet_reference.inference.mosaic import Mapped
-from rsdet_reference.inference.sources import Source
 from rsdet_reference.text import as_cell
 
 _AT_ONCE = 100_000  # points
@@ -27,20 +25,6 @@ def region_of(zones: VectorLayer, place: Place | None, name: object) -> Region:
     return shapely.union_all(zones.areas_on(place)[1])
 
 
-def in_zones(sources: Sequence[Source], zones: VectorLayer) -> list[Source]:
-    """Without the scenes that lie in no zone. Images without a place stay, to fail in turn."""
-    places = {source: source.place() for source in sources}
-    placed = {source: place for source, place in places.items() if place}
-    if not placed:
-        raise InputError(f"--zones needs rasters with a CRS, and {sources[0].image} has none")
-    outside = {source for source, place in placed.items() if not len(zones.areas_on(place)[0])}
-    if len(outside) == len(placed):
-        raise zones.touches_no_scene(next(iter(placed.values())))
-    if outside:
-        say(str(Problem("Left out scenes in no zone", sorted(s.image.name for s in outside))))
-    return [source for source in sources if source not in outside]
-
-
 def write_counts(
     table: Path,
     layer: Path,
@@ -48,23 +32,23 @@ def write_counts(
     scenes: Sequence[Mapped],
     class_names: Sequence[str],
 ) -> None:
-    """A row for each zone, with its own columns, its counts and how much of it the scenes cover."""
+    """A row for each zone, with its own columns, its counts and how much of it has data."""
     names, crs = list(dict.fromkeys(class_names)), zones.crs or scenes[0].place.crs
     counts = np.zeros((len(names), len(zones.shapes)), np.int64)
     for scene in scenes:
         labels = np.array(list(map({n: i for i, n in enumerate(names)}.get, scene.classes)), int)
         for rows, zone in _centred_in(zones, scene):
             np.add.at(counts, (labels[rows], zone), 1)
-    covered = zones.shares_on([scene.place for scene in scenes]).round(3)
+    covered = zones.shares_on([(scene.place, scene.footprint) for scene in scenes]).round(3)
     if partly := int((covered < 0.99).sum()):
-        say(f"The scenes cover {partly} of the {len(covered)} zones in part or not at all.")
+        say(f"The scenes' data covers {partly} of the {len(covered)} zones in part or not at all.")
     counted = [*zip(names, counts, strict=True), ("total", counts.sum(axis=0))]
     own = list(zones.columns.items()) or [("zone", np.arange(1, len(covered) + 1))]
     columns = _with_distinct_names([*own, *counted, ("covered", covered)])
 
     with writing(table) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        lines = zip(*(values.tolist() for values in columns.values()), strict=True)
-        csv.writer(file).writerows(map(_cell, row) for row in (columns, *lines))
+        lines = zip(*map(_cells, columns.values()), strict=True)
+        csv.writer(file).writerows([map(as_cell, columns), *lines])
     polygons = np.where(shapely.get_dimensions(zones.shapes) == 2, zones.shapes, np.array(None))
     is_plain = np.isin(shapely.get_type_id(polygons), (-1, 3, 6)).all()  # no mixed collections
     write_layer(
@@ -95,7 +79,5 @@ def _with_distinct_names(columns: Sequence[tuple[str, np.ndarray]]) -> dict[str,
     return dict(reversed(named.items()))
 
 
-def _cell(value: object) -> object:
-    if isinstance(value, float):  # as whole numbers are too, where one is missing
-        return "" if np.isnan(value) else f"{value:.15g}"
-    return as_cell(value) if isinstance(value, str) else value
+def _cells(column: np.ndarray) -> list[str]:
+    return as_text(column) if column.dtype.kind in "iuf" else list(map(as_cell, as_text(column)))
