@@ -25,9 +25,9 @@ class Layer(nn.Module):
         """Raise an error that names what is wrong with the first argument."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        for x in [*args, *kwargs.values()][:1]:
-            if not in_a_graph(x):
-                self.check_input(x)
+        x = args[0] if args else next(iter(kwargs.values()), None)
+        if not in_a_graph(x):
+            self.check_input(x)
         return super().__call__(*args, **kwargs)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -38,22 +38,18 @@ class Layer(nn.Module):
 class Block(Layer):
     """A layer from one (batch, in_channels, height, width) map to one of out_channels.
 
-    Both widths are read from its first and last convolutions, so they stay true after pruning.
+    A block states both widths as properties that read its layers, so they stay true after pruning.
     """
 
     __jit_unused_properties__ = ["in_channels", "out_channels"]  # noqa: RUF012
 
     @property
     def in_channels(self) -> int:
-        return self._convolutions()[0].in_channels
+        raise NotImplementedError(f"{type(self).__name__} must state its in_channels")
 
     @property
     def out_channels(self) -> int:
-        return self._convolutions()[-1].out_channels
-
-    def _convolutions(self) -> list[Any]:
-        children = self.children()  # asking a block for its width would search it twice
-        return [c for c in children if isinstance(c, Block) or hasattr(c, "in_channels")]
+        return self.in_channels
 
     def check_input(self, x: Tensor) -> None:
         check_feature_map(self, x, self.in_channels)

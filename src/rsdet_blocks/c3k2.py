@@ -63,3 +63,11 @@ class C3K2(Block):
             y = y + bottleneck(y)
             maps.append(y)
         return self.merge(torch.cat(maps, dim=1))
+
+    @property
+    def in_channels(self) -> int:
+        return self.expand.in_channels
+
+    @property
+    def out_channels(self) -> int:
+        return self.merge.out_channels

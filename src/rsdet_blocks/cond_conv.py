@@ -3,9 +3,9 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from rsdet_blocks import functional
 from rsdet_blocks.block import Block, Device, Placement, output_width
 from rsdet_blocks.checks import check_divides, check_int, check_odd
 
@@ -65,23 +65,8 @@ class CondConv2d(Block):
 
     def forward(self, x: Tensor) -> Tensor:
         routing = self.routing_weights(self.router(x.mean(dim=(2, 3))))
-        y = self.convolve(x, routing)
-        return y if self.bias is None else y + self.bias[:, None, None].to(y.dtype)
-
-    def convolve(self, x: Tensor, routing: Tensor) -> Tensor:
-        """Each image with its own kernel, as a matrix product, in which the batch size is free."""
-        experts = self.weight.reshape(self.num_experts, -1)
-        fan_in = self.weight.shape[1] * self.kernel_size * self.kernel_size
-        kernels = torch.matmul(routing, experts).unflatten(1, (self.groups, -1, fan_in))
-        y = torch.matmul(kernels, self.patches(x).unflatten(1, (self.groups, fan_in)))
-        return y.flatten(1, 2).unflatten(2, (self.side(x.shape[2]), self.side(x.shape[3])))
-
-    def patches(self, x: Tensor) -> Tensor:
-        return F.unfold(x, self.kernel_size, self.dilation, self.padding, self.stride)
-
-    def side(self, length: int) -> int:
-        reach = self.dilation * (self.kernel_size - 1) + 1
-        return (length + 2 * self.padding - reach) // self.stride + 1
+        geometry = self.stride, self.padding, self.dilation, self.groups
+        return functional.cond_conv2d(x, routing, self.weight, self.bias, *geometry)
 
     @property
     def in_channels(self) -> int:
@@ -153,3 +138,12 @@ class CondConv2d(Block):
             f"stride={self.stride}, padding={self.padding}, dilation={self.dilation}, "
             f"groups={self.groups}, bias={self.bias is not None}, num_experts={self.num_experts}"
         )
+
+
+class ChannelMixer(CondConv2d):
+    """A square 1×1 CondConv2d that starts as the identity."""
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        identity = torch.eye(self.in_channels, device=self.weight.device, dtype=self.weight.dtype)
+        self.start_as(identity[:, :, None, None])

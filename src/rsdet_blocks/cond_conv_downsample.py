@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from rsdet_blocks.activation import Activation, make_activation
 from rsdet_blocks.block import Block, Device, Placement, output_width
 from rsdet_blocks.checks import check_int, check_odd
-from rsdet_blocks.cond_conv import CondConv2d
+from rsdet_blocks.cond_conv import ChannelMixer, CondConv2d
+from rsdet_blocks.folding import fold_own_norm
 from rsdet_blocks.modes import observing
 from rsdet_blocks.norm import Norm, make_norm
 
@@ -49,7 +50,7 @@ class CondConvDownsample(Block):
         place = Placement(device=device, dtype=dtype)
         shape, bias = (in_channels, out_channels, kernel_size), norm is None
         self.mix: nn.Module
-        self.conv: nn.Module
+        self.conv: nn.Conv2d | CondConv2d
         if factorized:
             self.mix = ChannelMixer(in_channels, kernel_size=1, num_experts=num_experts, **place)
             self.conv = nn.Conv2d(*shape, stride, kernel_size // 2, bias=bias, **place)
@@ -63,6 +64,17 @@ class CondConvDownsample(Block):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.act(self.norm(self.conv(self.mix(x))))
+
+    @property
+    def in_channels(self) -> int:
+        return (self.mix if isinstance(self.mix, CondConv2d) else self.conv).in_channels
+
+    @property
+    def out_channels(self) -> int:
+        return self.conv.out_channels
+
+    def fuse_layers(self) -> None:
+        fold_own_norm(self)  # the factors stay apart: multiplied out, they would triple the weights
 
     @classmethod
     def from_conv(
@@ -103,15 +115,3 @@ class CondConvDownsample(Block):
         if actual.shape != expected.shape or (actual - expected).norm() > 0.05 * expected.norm():
             raise ValueError(f"{problem}, whose forward does something else")
         return block
-
-
-class ChannelMixer(CondConv2d):
-    """A square 1×1 CondConv2d that starts as the identity."""
-
-    def patches(self, x: Tensor) -> Tensor:
-        return x.flatten(2)
-
-    def reset_parameters(self) -> None:
-        super().reset_parameters()
-        identity = torch.eye(self.in_channels, device=self.weight.device, dtype=self.weight.dtype)
-        self.start_as(identity[:, :, None, None])

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from rsdet_blocks.activation import Activation, make_activation
 from rsdet_blocks.block import Block, Device, Placement, output_width
 from rsdet_blocks.checks import check_divides, check_int, check_odd
+from rsdet_blocks.folding import fold_own_norm
 from rsdet_blocks.norm import Norm, make_norm
 
 
@@ -67,3 +68,14 @@ class ConvNormAct(Block):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.act(self.norm(self.conv(x)))
+
+    @property
+    def in_channels(self) -> int:
+        return self.conv.in_channels
+
+    @property
+    def out_channels(self) -> int:
+        return self.conv.out_channels
+
+    def fuse_layers(self) -> None:
+        fold_own_norm(self)

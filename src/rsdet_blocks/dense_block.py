@@ -61,3 +61,11 @@ class DenseBlock(Block):
         for layer in self.layers:
             maps = torch.cat([maps, layer(maps)], dim=1)
         return self.merge(maps)
+
+    @property
+    def in_channels(self) -> int:
+        return self.reduce.in_channels
+
+    @property
+    def out_channels(self) -> int:
+        return self.merge.out_channels

@@ -6,11 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rsdet_blocks import functional
 from rsdet_blocks.block import Device, Layer, Placement
 from rsdet_blocks.checks import check_between, check_feature_map, check_int, check_last_axis
 
 
 class _DynamicTanh(Layer):
+    __jit_unused_properties__ = ["num_features"]  # noqa: RUF012
+
     def __init__(
         self,
         num_features: int,
@@ -27,6 +30,7 @@ class _DynamicTanh(Layer):
         self.alpha = nn.Parameter(torch.empty(1, **place))
         self.weight = nn.Parameter(torch.empty(num_features, **place))
         self.bias = nn.Parameter(torch.empty(num_features, **place))
+        self.uses_kernel = False
         self.reset_parameters()
 
     @property
@@ -39,7 +43,7 @@ class _DynamicTanh(Layer):
         nn.init.zeros_(self.bias)
 
     def squash(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        return weight * torch.tanh(self.alpha * x) + bias
+        return functional.dyt(x, self.alpha, weight, bias, self.uses_kernel)
 
     def extra_repr(self) -> str:
         return f"{self.num_features}, alpha={self.initial_alpha}"

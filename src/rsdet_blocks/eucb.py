@@ -9,10 +9,13 @@ from torch import Tensor, nn
 
 from rsdet_blocks.activation import Activation
 from rsdet_blocks.block import Block, Device, Placement, output_width
-from rsdet_blocks.checks import check_divides, check_int, check_keeps_width
+from rsdet_blocks.checks import check_divides, check_int, check_keeps_width, in_a_graph
 from rsdet_blocks.conv_norm_act import ConvNormAct
+from rsdet_blocks.folding import is_linear
+from rsdet_blocks.functional.dispatch import triton_kernels, triton_takes
 from rsdet_blocks.gain import Gain
 from rsdet_blocks.norm import Norm
+from rsdet_blocks.surgery import is_exactly
 
 
 class EUCB(Block):
@@ -72,15 +75,56 @@ class EUCB(Block):
         )
         self.pointwise = nn.Conv2d(in_channels, out_channels, 1, **place)
         self.gain = Gain(out_channels).to(**place) if residual else None
+        self.uses_kernel = False
 
     def forward(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():
+            if self.uses_kernel and self._kernel_takes(x):
+                conv = self.depthwise.conv
+                return self.mix(triton_kernels().upsample_depthwise_relu(x, conv.weight, conv.bias))
         size = [self.scale_factor * x.shape[2], self.scale_factor * x.shape[3]]
         upsampled = F.interpolate(x, size, mode=self.mode)
         y = self.mix(self.depthwise(upsampled))
         return y if self.gain is None else upsampled + self.gain(y)
 
     def mix(self, y: Tensor) -> Tensor:
+        """pointwise(shuffle(y))."""
+        if not torch.jit.is_scripting():
+            # Tools that watch the layer, through a graph or a hook, must see it called.
+            if (
+                self.shuffle_groups > 1
+                and not in_a_graph(y)
+                and is_exactly(self.pointwise, nn.Conv2d)
+            ):
+                return F.conv2d(y, self._unshuffled_weight(), self.pointwise.bias)
         return self.pointwise(shuffle(y, self.shuffle_groups))
+
+    def _unshuffled_weight(self) -> Tensor:
+        """Shuffling a map equals unshuffling the columns of the dense layer that reads it."""
+        return shuffle(self.pointwise.weight, self.pointwise.in_channels // self.shuffle_groups)
+
+    def fuse_layers(self) -> None:
+        self.pointwise.weight.data = self._unshuffled_weight().detach()
+        self.shuffle_groups = 1
+
+    def _kernel_takes(self, x: Tensor) -> bool:
+        """Only the paper's form, once it is fused, and without gradients."""
+        conv = self.depthwise.conv
+        form = self.mode, self.scale_factor, conv.kernel_size, type(self.depthwise.act), self.gain
+        return (
+            form == ("bilinear", 2, (3, 3), nn.ReLU, None)
+            and is_linear(self.depthwise)
+            and triton_takes(x)
+            and not (torch.is_grad_enabled() and (x.requires_grad or conv.weight.requires_grad))
+        )
+
+    @property
+    def in_channels(self) -> int:
+        return self.depthwise.in_channels
+
+    @property
+    def out_channels(self) -> int:
+        return self.pointwise.out_channels
 
     def extra_repr(self) -> str:
         return (

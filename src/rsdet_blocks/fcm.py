@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rsdet_blocks import functional
 from rsdet_blocks.activation import Activation
 from rsdet_blocks.block import Block, Device, Placement, output_width
 from rsdet_blocks.checks import check_between, check_int, check_keeps_width
@@ -76,19 +77,16 @@ class FCM(Block):
         self.channel_weights, self.pixel_weights = nn.Sigmoid(), nn.Sigmoid()
         self.project = conv(width, out_channels) if project else nn.Identity()
         self.gain = Gain(width).to(**place) if residual else None
+        self.uses_kernel = False
 
     def forward(self, x: Tensor) -> Tensor:
         x1, x2 = x.split(self.split_sizes, dim=1)
         semantic, spatial = self.semantic(x1), self.spatial(x2)
         by_channel = self.channel_weights(self.channel_gate(semantic).mean((2, 3), keepdim=True))
         by_pixel = self.pixel_weights(self.pixel_gate(spatial))
-        y = self.project(self.cross(semantic, spatial, by_pixel, by_channel))
+        y = functional.gated_sum(semantic, spatial, by_pixel, by_channel, self.uses_kernel)
+        y = self.project(y)
         return y if self.gain is None else x + self.gain(y)
-
-    def cross(
-        self, semantic: Tensor, spatial: Tensor, by_pixel: Tensor, by_channel: Tensor
-    ) -> Tensor:
-        return torch.addcmul(semantic * by_pixel, spatial, by_channel)  # Xc·ω₂ + Xs·ω₁
 
     @property
     def split_sizes(self) -> list[int]:
@@ -97,3 +95,7 @@ class FCM(Block):
     @property
     def in_channels(self) -> int:
         return sum(self.split_sizes)
+
+    @property
+    def out_channels(self) -> int:
+        return (self.project if isinstance(self.project, Block) else self.spatial).out_channels

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +17,8 @@ from rsdet_blocks.conv_norm_act import ConvNormAct
 from rsdet_blocks.dyt import DyT
 from rsdet_blocks.eucb import EUCB
 from rsdet_blocks.fcm import FCM
-from rsdet_blocks.join import Concatenate
+from rsdet_blocks.folding import chain, is_linear
+from rsdet_blocks.join import Add, Concatenate, Elsewhere
 from rsdet_blocks.norm import Norm
 from rsdet_blocks.rep_fusion import RepFusion
 
@@ -119,6 +121,29 @@ class HybridEncoder(Layer):
             x = fusion(self.join_up(downsample(x), laterals.pop()))
             outputs.append(x)
         return outputs
+
+    def fuse_layers(self) -> None:
+        """A top-down C3K2 starts with a 1×1 on two maps that each come straight from a 1×1.
+
+        Multiplied out, the three become two, whose results are added.
+        """
+        steps: list[Any] = [*zip(self.upsamples, self.inputs[-2::-1], self.top_down, strict=True)]
+        unshared = len({layer for step in steps for layer in step}) == 3 * len(steps)
+        if not unshared or not all(
+            (type(up), type(fusion)) == (EUCB, C3K2)
+            and up.gain is None
+            and is_linear(side)
+            and is_linear(fusion.expand)
+            for up, side, fusion in steps
+        ):
+            return
+        for up, side, fusion in steps:
+            expand = fusion.expand.conv
+            of_upsampled, of_finer = expand.weight.split([up.out_channels, side.out_channels], 1)
+            up.pointwise = chain(up.pointwise, of_upsampled, None)
+            side.conv = chain(side.conv, of_finer, expand.bias)
+            fusion.expand.conv = Elsewhere(expand.out_channels)
+        self.join_down = Add()
 
     def check_input(self, maps: Sequence[Tensor]) -> None:
         expected = f"HybridEncoder expects a list of {len(self.inputs)} maps, finest first"

@@ -60,3 +60,11 @@ class Res2Unit(Block):
             maps.append(conv(groups[1] if i == 0 else groups[i + 1] + maps[-1]))
         y = self.merge(torch.cat(maps, dim=1))
         return x + y if self.shortcut else y
+
+    @property
+    def in_channels(self) -> int:
+        return self.expand.in_channels
+
+    @property
+    def out_channels(self) -> int:
+        return self.merge.out_channels

@@ -1,41 +1,36 @@
-"""Faster modules that can still learn."""
+"""A whole model, readied for training on a CPU."""
 
 from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
-from rsdet_blocks.eucb import EUCB
-from rsdet_blocks.fast.convolve import FastConv2d
-from rsdet_blocks.fast.depthwise import FastDepthwise
-from rsdet_blocks.fast.eucb import FastEUCB
-from rsdet_blocks.fast.rules import FASTER
-from rsdet_blocks.fast.swapping import is_exactly, recast, swap
+from rsdet_blocks.conv import Conv2d
+from rsdet_blocks.surgery import is_exactly, replace_modules
 
 Module = TypeVar("Module", bound=nn.Module)
 
 
 def speed_up_training(module: Module) -> Module:
-    """Swap in faster modules with the same parameters, and make the weights channels-last.
+    """Make the weights channels-last, and give `nn.Conv2d` layers a faster gradient on a CPU.
 
-    The layers inside `module` are swapped in place, and its state dict keeps its keys. If `module`
-    is itself a single block, use the result. Outputs become channels-last, so code that calls
-    `view` on them needs `reshape`.
+    This is for the layers around our blocks as much as for those inside them. They are replaced in
+    place, and keep their parameters. If `module` is itself a convolution, use the result. Outputs
+    become channels-last, so code that calls `view` on them needs `reshape`.
 
-    >>> from rsdet_blocks import CondConv2d
-    >>> block, x = CondConv2d(8), torch.randn(2, 8, 5, 5)
-    >>> torch.allclose(block(x), speed_up_training(block)(x), atol=1e-5)
+    >>> conv, x = nn.Conv2d(8, 8, 7, groups=8), torch.randn(2, 8, 9, 9)
+    >>> torch.allclose(conv(x), speed_up_training(conv)(x), atol=1e-5)
     True
     """
-    return swap(module.to(memory_format=torch.channels_last), _faster)
+    return replace_modules(module.to(memory_format=torch.channels_last), _faster)
 
 
-def _faster(layer: Any) -> nn.Module | None:
-    if type(layer) in FASTER:
-        return recast(layer, FASTER[type(layer)])
-    if type(layer) is EUCB and is_exactly(layer.pointwise, nn.Conv2d):
-        return recast(layer, FastEUCB)
-    for kind in (FastConv2d, FastDepthwise):
-        if is_exactly(layer, nn.Conv2d) and kind.suits(layer):
-            return recast(layer, kind)
-    return None
+def _faster(old: Any) -> nn.Module | None:
+    if not is_exactly(old, nn.Conv2d) or old.kernel_size == (1, 1):
+        return None
+    if old.padding_mode != "zeros" or isinstance(old.padding, str):
+        return None
+    geometry = old.kernel_size, old.stride, old.padding, old.dilation, old.groups
+    new = Conv2d(old.in_channels, old.out_channels, *geometry, device="meta")
+    new.weight, new.bias = old.weight, old.bias
+    return new.train(old.training)

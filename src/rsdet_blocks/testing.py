@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Collection
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -78,6 +79,21 @@ def values_and_gradients(
     weights = torch.arange(y.numel(), device=y.device).sin().view(y.shape)
     learning = [x, *(p for p in block.parameters() if p.requires_grad)]
     return [y, *torch.autograd.grad((y * weights).sum(), learning, materialize_grads=True)]
+
+
+def kept_bytes(block: nn.Module, *inputs: Any) -> int:
+    """The memory that a forward pass keeps for the backward pass, beyond the block's weights."""
+    kept: dict[int, torch.UntypedStorage] = {}  # held, so that no address is used twice
+
+    def note(tensor: Tensor) -> Tensor:
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor.detach()
+
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda x: x):
+        block(*inputs)
+    for tensor in (*block.parameters(), *block.buffers()):
+        kept.pop(tensor.untyped_storage().data_ptr(), None)
+    return sum(storage.nbytes() for storage in kept.values())
 
 
 def relative_error(actual: list[Tensor], expected: list[Tensor]) -> float:

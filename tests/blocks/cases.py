@@ -91,6 +91,9 @@ CASES = [
         width_step=2,
     ),
     Case(CondConv2d, twins.cond_conv, {"kernel_size": 1, "groups": 2}, width_step=2),
+    Case(
+        CondConv2d, twins.cond_conv, {"kernel_size": 5, "groups": 8}, keeps_width=True, width_step=8
+    ),
     Case(CondConv2d, twins.cond_conv, {"kernel_size": 2, "padding": 1}, lambda n: n + 1),
     Case(
         CondConvDownsample,

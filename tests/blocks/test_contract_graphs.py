@@ -6,19 +6,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from rsdet_blocks import EUCB, FCM, CondConvDownsample, DyT, fuse
+from rsdet_blocks import EUCB, FCM, CondConv2d, CondConvDownsample, DyT, fuse, speed_up_training
 from tests.blocks.cases import CASES, MAIN_CASES
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
 # The other cases have the operators of a main one, and go through torch.export in `check_block`.
 DISTINCT = [case for case in CASES if case in MAIN_CASES or "groups" in str(case)]
-
-
-def plain_and_fused(block):
-    """The second only if `fuse` has swapped in other code, and not just folded the norms."""
-    fused = fuse(block)
-    return [block, fused] if "Fast" in repr(fused) else [block]
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +32,7 @@ def compiled_and_graphs(block):
 
 @pytest.mark.parametrize("case", DISTINCT, ids=str)
 def test_one_full_graph_serves_changing_batches(case, device):
-    for block in plain_and_fused(case.trained(device=device)):
+    for block in (case.trained(device=device), speed_up_training(case.trained(device=device))):
         compiled, graphs = compiled_and_graphs(block)
         for batch in (3, 2, 7):  # torch always gives a batch of 1 its own graph
             x = case.input(batch, device=device)
@@ -88,10 +82,20 @@ def assert_exports(case, block, path, exporter):
 def test_onnx_by_tracing(case, tmp_path):
     assert_exports(case, case.trained(), tmp_path / "plain.onnx", "script")
     assert_exports(case, fuse(case.trained()), tmp_path / "fused.onnx", "script")
+    assert_exports(case, speed_up_training(case.trained()), tmp_path / "fast.onnx", "script")
 
 
 @pytest.mark.skipif(torch.__version__ < "2.9", reason="this exporter is the default from 2.9")
 @pytest.mark.parametrize("case", DISTINCT, ids=str)
 def test_onnx_by_torch_export(case, tmp_path):
-    for block in plain_and_fused(case.trained()):
-        assert_exports(case, block, tmp_path / "block.onnx", "export")
+    assert_exports(case, case.trained(), tmp_path / "block.onnx", "export")
+
+
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="this exporter is the default from 2.9")
+def test_with_a_fixed_batch_cond_conv_is_one_convolution(tmp_path):
+    block, x, path = CondConv2d(4).eval(), torch.randn(3, 4, 6, 5), str(tmp_path / "block.onnx")
+    torch.onnx.export(block, (x,), path, dynamo=True, verbose=False)
+    kinds = [node.op_type for node in onnx.load(path).graph.node]
+    assert (kinds.count("Conv"), kinds.count("Slice")) == (1, 0)
+    (y,) = onnxruntime.InferenceSession(path).run(None, {"x": x.numpy()})
+    assert_close(torch.from_numpy(y), block(x))

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from rsdet_blocks import CondConv2d, CondConvDownsample, DyT, fuse
+from rsdet_blocks import CondConv2d, CondConvDownsample, DyT, fuse, speed_up_training
 from rsdet_blocks.integrations.counters import countable
 from rsdet_blocks.integrations.torch_pruning import pruner_options
 from rsdet_blocks.testing import relative_error
@@ -24,7 +24,7 @@ EACH_BLOCK = [case for case in CASES if case in MAIN_CASES or case.options.get("
 @pytest.mark.parametrize("case", EACH_BLOCK, ids=str)
 def test_torchscript_and_fx(case):
     block, x = case.trained(), case.input(batch=3)
-    for version in (block, fuse(block)):
+    for version in (block, fuse(block), speed_up_training(copy.deepcopy(block))):
         torch.jit.save(torch.jit.script(version), file := io.BytesIO())
         for graph in (
             torch.jit.load(io.BytesIO(file.getvalue())),
@@ -40,12 +40,13 @@ def test_torchvisions_feature_extractor(case):
     assert_close(create_feature_extractor(model, ["0"])(x), {"0": model[0](x)})
 
 
+@pytest.mark.parametrize("prepare", [lambda block: block, fuse, speed_up_training])
 @pytest.mark.parametrize("case", EACH_BLOCK, ids=str)
-def test_fx_quantization(case):
+def test_fx_quantization(case, prepare):
     quantize_fx = pytest.importorskip("torch.ao.quantization.quantize_fx")
     settings = torch.ao.quantization.get_default_qconfig_mapping(torch.backends.quantized.engine)
     block, x = case.trained(16, 16), case.input(4, 16, 12, 12)
-    observed = quantize_fx.prepare_fx(copy.deepcopy(block), settings, (x,))
+    observed = quantize_fx.prepare_fx(prepare(copy.deepcopy(block)), settings, (x,))
     observed(x)
     assert 0 < relative_error([quantize_fx.convert_fx(observed)(x)], [block(x)]) < 0.15
 

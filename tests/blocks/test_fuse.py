@@ -81,6 +81,28 @@ def test_sync_batch_norm_is_folded():
     assert not any(isinstance(part, nn.SyncBatchNorm) for part in fuse(block).modules())
 
 
+@pytest.mark.parametrize("library", ["torchvision", "transformers"])
+def test_a_frozen_batch_norm_is_folded(library):
+    if library == "torchvision":
+        from torchvision.ops import FrozenBatchNorm2d as Frozen
+    else:
+        from transformers.models.rt_detr.modeling_rt_detr import RTDetrFrozenBatchNorm2d as Frozen
+    frozen = Frozen(4)
+    for buffer in frozen.buffers():
+        buffer.uniform_(0.5, 2)
+    model = nn.Sequential(nn.Conv2d(4, 4, 1), frozen, ConvNormAct(4, norm=lambda _: frozen))
+    fused = assert_fuses(model, torch.randn(2, 4, 3, 3))
+    assert type(fused[1]) is type(fused[2].norm) is nn.Identity
+
+
+def test_a_model_says_how_it_fuses():
+    class Own(Host):
+        def fuse_layers(self):
+            self.seen = norms(self)
+
+    assert assert_fuses(Own(), torch.randn(2, 3, 7, 6)).seen == ["norm"]  # its children came first
+
+
 def test_a_model_holding_a_fused_block():
     model = nn.Sequential(fuse(redraw(EUCB(8))), EUCB(8))
     assert norms(assert_fuses(model, torch.randn(2, 8, 3, 3))) == []

@@ -53,12 +53,12 @@ def test_compiles_ahead_of_time(capability, dtype, ones, tmp_path, monkeypatch):
             assert compiled.asm["cubin"]
 
 
-def test_the_cpu_keeps_the_plain_form_and_the_swap_can_be_undone():
+def test_the_cpu_keeps_the_plain_form_and_the_choice_can_be_undone():
     model, x = torch.nn.Sequential(FCM(8), DyT2d(8)).eval(), torch.randn(1, 8, 4, 4)
     expected, parameters = model(x), list(model.parameters())
     assert use_kernels(model) is model
-    assert [type(block).__name__ for block in model] == ["TritonFCM", "TritonDyT2d"]
+    assert all(block.uses_kernel for block in model)
     assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
     assert_close(model(x), expected)
-    assert [*map(type, use_kernels(model, False))] == [FCM, DyT2d]
+    assert not any(block.uses_kernel for block in use_kernels(model, False))
     assert_close(model(x), expected, rtol=0, atol=0)

@@ -9,9 +9,7 @@ from timm.layers import BatchNormAct2d
 from timm.models.mobilenetv3 import MobileNetV3Features
 from torch import Tensor, nn
 
-from rsdet_blocks.fast.folding import fold_norm
-from rsdet_blocks.fast.rules import rule_for
-from rsdet_blocks.fast.swapping import recast
+from rsdet_blocks.folding import fold_norm
 from rsdet_reference.errors import InputError
 
 # timm's layers in which, for certain, a convolution is read by its norm and by nothing else.
@@ -75,18 +73,24 @@ class TimmBackbone(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         return self.net((images - self.mean) / self.std)
 
+    def fuse_layers(self) -> None:
+        parts = [part for part in self.modules() if type(part).__module__.startswith("timm.")]
+        pairs = {part: _NORMS_AFTER.get(type(part).__name__, {}) for part in parts}
+        if _NUMBERED in pairs.values():  # a ResNet, whose stem is named like its blocks
+            pairs[self.net] = _NUMBERED
+        for holder, names in pairs.items():
+            for conv_name, norm_name in names.items():
+                if isinstance(conv := getattr(holder, conv_name, None), nn.Conv2d):
+                    conv, rest = _folded(conv, holder.get_submodule(norm_name))
+                    holder.add_module(conv_name, conv)
+                    holder.add_module(norm_name, rest)
 
-@rule_for(TimmBackbone)
-def _fold_norms(backbone: TimmBackbone) -> None:
-    parts = [part for part in backbone.modules() if type(part).__module__.startswith("timm.")]
-    pairs = {part: _NORMS_AFTER.get(type(part).__name__, {}) for part in parts}
-    if _NUMBERED in pairs.values():  # a ResNet, whose stem is named like its blocks
-        pairs[backbone.net] = _NUMBERED
-    for holder, names in pairs.items():
-        for conv_name, norm_name in names.items():
-            if type(conv := getattr(holder, conv_name, None)) is nn.Conv2d:
-                norm: Any = holder.get_submodule(norm_name)
-                acts = type(norm) is BatchNormAct2d
-                conv, rest = fold_norm(conv, recast(norm, nn.BatchNorm2d) if acts else norm)
-                holder.add_module(conv_name, conv)
-                holder.add_module(norm_name, norm.act if acts else rest)
+
+def _folded(conv: nn.Conv2d, norm: nn.Module) -> tuple[nn.Module, nn.Module]:
+    """The convolution with the norm's work, and what is left of the norm."""
+    if type(norm) is not BatchNormAct2d:
+        return fold_norm(conv, norm)
+    bare = nn.BatchNorm2d(norm.num_features, norm.eps, device="meta").eval()
+    bare.load_state_dict(norm.state_dict(), strict=False, assign=True)
+    folded, rest = fold_norm(conv, bare)
+    return (conv, norm) if rest is bare else (folded, norm.act)

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from rsdet_blocks import CondConv2d
-from rsdet_blocks.fast.swapping import swap
+from rsdet_blocks.surgery import replace_modules
 
 
 def countable(model: nn.Module) -> nn.Module:
@@ -15,7 +15,9 @@ def countable(model: nn.Module) -> nn.Module:
     Each CondConv2d becomes its router and an `nn.Conv2d`. That leaves out the mixing of the
     experts, which takes one multiply-add for each of their parameters.
     """
-    return swap(copy.deepcopy(model), lambda m: _StandIn(m) if isinstance(m, CondConv2d) else None)
+    return replace_modules(
+        copy.deepcopy(model), lambda m: _StandIn(m) if isinstance(m, CondConv2d) else None
+    )
 
 
 def count_for_thop(layer: Any, _: Any, y: Tensor) -> None:

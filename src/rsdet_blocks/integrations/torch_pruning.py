@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from rsdet_blocks import EUCB, CondConv2d, Res2Unit
 from rsdet_blocks.dyt import _DynamicTanh
-from rsdet_blocks.fast.eucb import fold_shuffle
 from rsdet_blocks.gain import Gain
 
 
@@ -22,7 +21,7 @@ def pruner_options(model: nn.Module, ignored_layers: Sequence[nn.Module] = ()) -
     ignored = list(ignored_layers)
     for layer in model.modules():
         if isinstance(layer, EUCB):
-            fold_shuffle(layer)
+            layer.fuse_layers()
         elif isinstance(layer, Res2Unit):
             ignored += [layer.expand, *layer.chain]
         elif isinstance(layer, CondConv2d):

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from rsdet_blocks.fast.swapping import is_channels_last
+from rsdet_blocks.functional.dispatch import is_channels_last
 
 
 def launch(kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:

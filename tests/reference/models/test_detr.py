@@ -1,12 +1,8 @@
-import pickle
-
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
-from rsdet_blocks import fuse
-from rsdet_blocks.fast.swapping import recast, swap
 from rsdet_reference import InputError, build_model, model_info
 from rsdet_reference.boxes import Objects
 from rsdet_reference.models.detr.coder import Predictions, ShareCoder, Target
@@ -83,13 +79,6 @@ def test_padding_leaves_boxes_in_the_pixels_of_the_input():
     with torch.no_grad():
         (found,), (expected,) = model.detect(image, 0), model.detect(padded, 0)
         assert_close(vars(found), vars(expected), rtol=1e-4, atol=1e-3)
-
-
-def test_a_fused_model_that_release_0_1_pickled():
-    model, image = fuse(redraw(build_model("orsso-detr-nano"))), torch.rand(1, 3, 64, 64)
-    expected, model.fused = model(image), True
-    swap(model, lambda m: recast(m, type(m).__bases__[1]) if "Fused" in type(m).__name__ else None)
-    assert_close(pickle.loads(pickle.dumps(model))(image), expected)
 
 
 def test_more_objects_than_queries_raise_the_query_count():

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from rsdet_blocks.transformer import xavier_linear
 from rsdet_reference.models.detr.coder import BoxCoder
-from rsdet_reference.models.detr.selection import ReadsLevels
+from rsdet_reference.models.detr.selection import project_levels
 
 
-class DeformableAttention(ReadsLevels):
+class DeformableAttention(nn.Module):
     def __init__(self, width: int, heads: int, levels: int, points: int) -> None:
         super().__init__()
         self.heads, self.levels, self.points = heads, levels, points
@@ -41,7 +41,7 @@ class DeformableAttention(ReadsLevels):
         weights = weights.softmax(dim=-1).chunk(self.levels, dim=-1)
 
         read = []
-        for level, values in enumerate(self.project(self.value, memory)):
+        for level, values in enumerate(project_levels(self.value, memory)):
             cells = rearrange(values, "b (h d) y x -> (b h) d y x", h=self.heads)
             samples = F.grid_sample(cells.to(grids.dtype), grids[level], align_corners=False)
             read.append((samples * weights[level]).sum(dim=-1))

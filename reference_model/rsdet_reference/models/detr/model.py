@@ -23,10 +23,12 @@ from rsdet_reference.models.detr.coder import (
 from rsdet_reference.models.detr.config import DetrConfig
 from rsdet_reference.models.detr.decoder import Decoder
 from rsdet_reference.models.detr.denoising import make_noisy_queries
+from rsdet_reference.models.detr.fused import join_exactly, merge_input_layers
 from rsdet_reference.models.detr.loss import DENSE_CELLS_PER_OBJECT, detr_losses
 from rsdet_reference.models.detr.oriented_coder import OrientedCoder
 from rsdet_reference.models.detr.resnet import ResNetVd
 from rsdet_reference.models.detr.selection import QuerySelection
+from rsdet_reference.models.own_blocks import own_parts
 from rsdet_reference.models.timm_backbone import TimmBackbone
 
 _FUSIONS = ["encoder.top_down", "encoder.bottom_up"]
@@ -103,7 +105,8 @@ class RTDETR(DetectionModel):
             targets = [Target(coder.encode(own), own.labels) for own in objects]
             return self._losses(maps, detail, coder, targets)
 
-        memory, _, (_, boxes), queries = self.selection(maps, coder, self.config.queries)
+        dense = not self.selection.is_fused  # as RT-DETR, whose GFLOPs count a box for every cell
+        memory, _, (_, boxes), queries = self.selection(maps, coder, self.config.queries, dense)
         logits, boxes = self.decoder(queries, boxes, coder, memory, detail, queries.shape[1])[-1]
         if not self.config.oriented:
             boxes = boxes * (_sides(padded) / _sides(images)).repeat(2)
@@ -142,12 +145,14 @@ class RTDETR(DetectionModel):
         found = Detections.of(boxes[pairs // scores.shape[1]], best, pairs % scores.shape[1])
         return found.select(best >= (threshold or 0))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if vars(self).pop("fused", False):  # as release 0.1 pickled a fused model
-            from rsdet_reference.models.detr.fused import read_by_level
-
-            read_by_level(self)
+    def fuse_layers(self) -> None:
+        layers: Any = self.decoder.layers
+        merge_input_layers(self.selection, [layer.deformable for layer in layers])
+        # A user's resampler may be a line off, and full experts export only with the padding.
+        full_experts = self.config.dyconv and not self.config.factorized
+        if self.takes_any_shape and not full_experts and not own_parts(vars(self.config)):
+            join_exactly(self.encoder)
+        self.to(memory_format=torch.channels_last)
 
     def follow(self, recipe: Recipe) -> None:
         self.recipe = recipe

@@ -13,10 +13,11 @@ from rsdet_reference.models.detr.coder import BoxCoder, Predictions
 from rsdet_reference.models.detr.heads import box_head, class_head
 
 
-class ReadsLevels(nn.Module):
-    def project(self, layer: nn.Module, maps: Sequence[Tensor]) -> list[Tensor]:
-        """Apply a Linear to every cell of every level."""
-        return [layer(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2) for x in maps]
+def project_levels(layer: nn.Module, maps: Sequence[Tensor]) -> list[Tensor]:
+    """Apply a Linear to every cell of every level or, once it is fused, each level's own layer."""
+    if isinstance(layer, nn.ModuleList):
+        return [conv(x) for conv, x in zip(layer, maps, strict=True)]
+    return [layer(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2) for x in maps]
 
 
 class Selection(NamedTuple):
@@ -26,7 +27,7 @@ class Selection(NamedTuple):
     queries: Tensor  # the best cells' features, detached
 
 
-class QuerySelection(ReadsLevels):
+class QuerySelection(nn.Module):
     def __init__(self, width: int, num_classes: int, levels: int, box_size: int) -> None:
         super().__init__()
         self.inputs = nn.ModuleList(ConvNormAct(width, activation=None) for _ in range(levels))
@@ -34,13 +35,17 @@ class QuerySelection(ReadsLevels):
         self.class_head = class_head(width, num_classes)
         self.box_head = box_head(width, box_size)
 
+    @property
+    def is_fused(self) -> bool:
+        return isinstance(self.embed[0], nn.ModuleList)
+
     def forward(
         self, maps: Sequence[Tensor], coder: BoxCoder, count: int, dense: bool = True
     ) -> Selection:
-        """With `dense` every cell gets a box, as in RT-DETR and in the papers' GFLOPs."""
+        """With `dense` every cell gets a box, and otherwise only the best do."""
         maps = [project(m) for project, m in zip(self.inputs, maps, strict=True)]
         anchors, (linear, norm) = _anchors(maps, coder), self.embed
-        cells = [rearrange(m, "b c h w -> b (h w) c") for m in self.project(linear, maps)]
+        cells = [rearrange(m, "b c h w -> b (h w) c") for m in project_levels(linear, maps)]
         tokens, usable = torch.cat(cells, dim=1), coder.usable(anchors)
         if usable is not None:
             tokens = tokens.where(usable, linear.bias.to(tokens.dtype))  # type: ignore[arg-type]

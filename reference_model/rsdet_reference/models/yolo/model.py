@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 
-from rsdet_blocks.fast.rules import rule_for
 from rsdet_reference.boxes import Detections, Objects
 from rsdet_reference.console import say
 from rsdet_reference.imagery.sizing import LETTERBOX_GREY, fitted_shape
@@ -84,10 +83,8 @@ class YOLO(DetectionModel):
     def class_layers(self) -> Iterator[str]:
         yield "head"
 
-
-@rule_for(YOLO)
-def _lay_out(model: YOLO) -> None:
-    model.to(memory_format=torch.channels_last)
+    def fuse_layers(self) -> None:
+        self.to(memory_format=torch.channels_last)
 
 
 def suppress(boxes: Tensor, scores: Tensor, threshold: float, iou: float, most: int) -> Detections:

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rsdet_blocks import CondConv2d, DyT2d, fuse
-from rsdet_blocks.cond_conv_downsample import ChannelMixer
-from rsdet_blocks.fast.cond_conv import FastCondConv2d
+from rsdet_blocks.cond_conv import ChannelMixer
 from rsdet_blocks.integrations.counters import count_for_thop
 from rsdet_blocks.integrations.ultralytics.rows import parse_model
 from rsdet_blocks.integrations.ultralytics.versions import check_version, unsupported
@@ -42,7 +41,7 @@ def register() -> None:
         _wrap(owner, name, wrapper)
     if find_spec("thop"):  # which counts the GFLOPs of the host's summary
         rules = import_module("thop.profile").register_hooks
-        rules.update(dict.fromkeys((CondConv2d, ChannelMixer, FastCondConv2d), count_for_thop))
+        rules.update(dict.fromkeys((CondConv2d, ChannelMixer), count_for_thop))
 
 
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:

@@ -8,7 +8,7 @@ from torch.nn.utils import parametrize, prune, remove_spectral_norm, remove_weig
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from rsdet_blocks.fast.swapping import recast, swap
+from rsdet_blocks.surgery import replace_modules
 
 
 def baked_copy(model: nn.Module) -> Any:
@@ -20,10 +20,10 @@ def baked_copy(model: nn.Module) -> Any:
         for value in vars(module).values()
         if isinstance(value, Tensor) and not value.is_leaf
     }
-    return swap(copy.deepcopy(model, computed).eval(), _bake)
+    return replace_modules(copy.deepcopy(model, computed).eval(), _bake)
 
 
-def _bake(module: Any) -> nn.Module:
+def _bake(module: Any) -> None:
     for hook in list(module._forward_pre_hooks.values()):
         if isinstance(hook, prune.BasePruningMethod):
             prune.remove(module, hook._tensor_name)
@@ -32,11 +32,10 @@ def _bake(module: Any) -> nn.Module:
         elif isinstance(hook, SpectralNorm):
             remove_spectral_norm(module, hook.name)
     if not parametrize.is_parametrized(module):
-        return module
+        return
     # `remove_parametrizations` edits the module's class, which the original shares.
     values = {name: getattr(module, name).detach() for name in module.parametrizations}
-    plain: Any = recast(module, parametrize.type_before_parametrizations(module))
-    del plain.parametrizations
+    module.__class__ = parametrize.type_before_parametrizations(module)
+    del module.parametrizations
     for name, value in values.items():
-        plain.register_parameter(name, nn.Parameter(value, requires_grad=False))
-    return plain
+        module.register_parameter(name, nn.Parameter(value, requires_grad=False))

@@ -1,14 +1,12 @@
 """Replacing the modules of a model by others."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-from torch import Tensor, nn
-
-Kind = TypeVar("Kind", bound=nn.Module)
+from torch import nn
 
 
-def swap(model: nn.Module, rule: Callable[[Any], nn.Module | None]) -> Any:
+def replace_modules(model: nn.Module, rule: Callable[[Any], nn.Module | None]) -> Any:
     """Offer each module to `rule`, children first, and put what it returns in that one's place.
 
     None keeps the module. One that is used in several places is offered once.
@@ -27,18 +25,10 @@ def swap(model: nn.Module, rule: Callable[[Any], nn.Module | None]) -> Any:
     return visit(model)
 
 
-def recast(module: nn.Module, kind: type[Kind]) -> Kind:
-    """A module of a related class with the very same parameters, children and attributes."""
-    other = kind.__new__(kind)
-    vars(other).update(vars(module))
-    return other
-
-
 def is_exactly(module: nn.Module, *kinds: type) -> bool:
     """Whether it is known what the module computes. A subclass or a hook may do more."""
-    return type(module) in kinds and not (module._forward_hooks or module._forward_pre_hooks)
+    return type(module) in kinds and not has_hooks(module)
 
 
-def is_channels_last(x: Tensor) -> bool:
-    """True for slices of a channels-last map too, and False where the layouts coincide."""
-    return x.stride(1) == 1 and not x.is_contiguous()
+def has_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)

@@ -1,0 +1,110 @@
+"""A convolution whose gradient for the kernel is faster on a CPU than torch's own.
+
+- Above 3×3, torch takes up to 25 times as long for a depthwise kernel's gradient as for the forward
+  pass. That gradient is itself a depthwise convolution, of the input by the output's gradient.
+- In 16 bits, torch's depthwise gradients are fast only up to 3×3 at stride 1. Others stay in fp32.
+- With AVX2, the gradient of a dense kernel on channels-last maps takes up to five times as long as
+  the forward pass. A matrix product over patches, in bands that fit the cache, takes little longer.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from rsdet_blocks.functional.dispatch import eager_on_cpu, is_channels_last, matmul_is_wrapped
+from rsdet_blocks.functional.patches import patches, times_patches
+
+_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
+_BAND = 2**19  # values
+
+Pair = tuple[int, int]
+
+
+def conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    groups: int,
+) -> Tensor:
+    """`F.conv2d`, with two numbers for each of stride, padding and dilation."""
+    if not torch.jit.is_scripting():
+        if matmul_is_wrapped():
+            cells = patches(x, [*weight.shape[2:]], stride, padding, dilation)
+            y = times_patches(weight.reshape(1, groups, -1, weight[0].numel()), cells)
+            return y if bias is None else y + bias[:, None, None]
+        if torch.is_grad_enabled() and eager_on_cpu(x) and weight.requires_grad and x.ndim == 4:
+            return _learning(x, weight, bias, stride, padding, dilation, groups)
+    return F.conv2d(x, weight, bias, stride, padding, dilation, groups)
+
+
+def _learning(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    stride, _, dilation, groups = geometry
+    outputs, inputs, height, width = weight.shape
+    autocast = torch.is_autocast_enabled("cpu") and weight.dtype != torch.float64
+    dtype = torch.get_autocast_dtype("cpu") if autocast else x.dtype
+    if groups == outputs > inputs == 1:
+        own = max(height, width) > 3 or (dtype.itemsize < 4 and max(stride) > 1)
+    else:
+        dense = groups == max(dilation) == 1 and height * width > 1
+        own = _AVX2 and dense and dtype.itemsize >= 4 and is_channels_last(x)
+    if own and x.numel():
+        return _Convolution.apply(x, weight, bias, geometry, dtype)
+    return F.conv2d(x, weight, bias, *geometry)
+
+
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Any, dtype: torch.dtype
+    ) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.geometry = geometry
+        if dtype.itemsize >= 4:
+            return F.conv2d(x, weight, bias, *geometry)
+        with torch.autocast("cpu", enabled=False):
+            bias = None if bias is None else bias.float()
+            return F.conv2d(x.float(), weight.float(), bias, *geometry).to(dtype)
+
+    @staticmethod
+    @torch.autocast("cpu", enabled=False)
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        dtype = torch.promote_types(dy.dtype, torch.float32)
+        x, weight, dy = (tensor.to(dtype) for tensor in (*ctx.saved_tensors, dy))
+        *sizes, groups = ctx.geometry
+        dx = None
+        if ctx.needs_input_grad[0]:
+            rest = False, [0, 0], groups, [True, False, False]
+            dx = torch.ops.aten.convolution_backward(dy, x, weight, None, *sizes, *rest)[0]
+        gradient = _dense_gradient if groups == 1 else _depthwise_gradient
+        d_bias = dy.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None
+        return dx, gradient(x, dy, weight.shape[2:], *sizes), d_bias, None, None
+
+
+def _depthwise_gradient(
+    x: Tensor, dy: Tensor, size: Sequence[int], stride: Pair, padding: Pair, dilation: Pair
+) -> Tensor:
+    """Each channel of each image is one group. Stride and dilation change places."""
+    planes, kernels = x.contiguous().flatten(0, 1)[None], dy.contiguous().flatten(0, 1)[:, None]
+    each = F.conv2d(planes, kernels, None, dilation, padding, stride, len(kernels))
+    return each[0, :, None, : size[0], : size[1]].unflatten(0, x.shape[:2]).sum(0)
+
+
+def _dense_gradient(
+    x: Tensor, dy: Tensor, size: Sequence[int], stride: Pair, padding: Pair, _: Pair
+) -> Tensor:
+    padded = F.pad(x.movedim(1, -1), (0, 0, padding[1], padding[1], padding[0], padding[0]))
+    patches = padded.unfold(1, size[0], stride[0]).unfold(2, size[1], stride[1]).movedim(3, -1)
+    outputs, fan_in = dy.shape[1], patches[0, 0, 0].numel()
+    rows = max(1, max(_BAND, outputs * fan_in) // patches[:, 0].numel())
+    total = None
+    for above, below in zip(dy.movedim(1, -1).split(rows, 1), patches.split(rows, 1), strict=True):
+        factors = above.flatten(0, 2).T, below.reshape(-1, fan_in)
+        total = torch.mm(*factors) if total is None else total.addmm_(*factors)
+    assert total is not None
+    return total.view(outputs, *size, -1).movedim(-1, 1)
