@@ -15,7 +15,7 @@ def fused_blocks(bench: Bench) -> Iterator[Contest]:
     blocks: list[tuple[nn.Module, nn.Module, tuple[int, ...], float]] = [
         (FCM(256), plain.FCM(256), (8, 16), 1.7),
         (EUCB(256), plain.EUCB(256), (16, 32), 1.8),
-        (C3K2(512, 256, num_blocks=1), plain.C3K2(512, 256), (8, 16, 32), 1.3),
+        (C3K2(512, 256, num_blocks=1), plain.C3K2(512, 256, 1), (8, 16, 32), 1.3),
     ]
     for block, rival, strides, target in blocks:
         name, fused, rival = type(block).__name__, fuse(bench.placed(block)), bench.placed(rival)
@@ -52,7 +52,7 @@ def fcm_training(bench: Bench) -> Iterator[Contest]:
 
 
 def cond_conv(bench: Bench) -> Iterator[Contest]:
-    rival = bench.placed(plain.TimmCondConv(256)) if bench.has("timm") else None
+    rival = bench.placed(plain.CondConv2d(256, stride=2)) if bench.has("timm") else None
     ours = bench.placed(CondConv2d(256, stride=2))
     fast = speed_up_training(copy.deepcopy(ours))
     for batch in (1, 4, 16):

@@ -3,6 +3,7 @@
 import json
 import platform
 import re
+from functools import cache
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
@@ -10,22 +11,40 @@ from typing import Any
 import torch
 
 FORMAT_VERSION = 1
+_providers = cache(packages_distributions)  # which reads every installed package
 
 
-def save_report(path: Path, results: dict[str, Any], device: torch.device, *packages: str) -> str:
+def hardware_of(device: torch.device) -> dict[str, Any]:
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    hardware = {
+    return {
         "cpu": named[1] if named else platform.processor(),
         "instructions": torch.backends.cpu.get_cpu_capability(),
         "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
         "system": f"{platform.system()} {platform.machine()}",
     }
+
+
+def describe(hardware: dict[str, Any], torch_version: str) -> str:
+    threads = f"{hardware['threads']} thread{'s' * (hardware['threads'] > 1)}"
+    cpu = f"{hardware['cpu']} ({hardware['instructions']}), with {threads}"
+    return f"Measured on {hardware['gpu'] or cpu} and torch {torch_version}."
+
+
+def hardware_line(device: torch.device) -> str:
+    return describe(hardware_of(device), torch.__version__)
+
+
+def save_report(path: Path, results: dict[str, Any], device: torch.device, *packages: str) -> str:
     versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
-    providers = packages_distributions()  # such as onnxruntime-gpu for onnxruntime
+    providers = _providers()  # such as onnxruntime-gpu for onnxruntime
     versions |= {name: version(providers[name][0]) for name in packages if name in providers}
-    report = {"format_version": FORMAT_VERSION, "hardware": hardware, "versions": versions}
+    report = {
+        "format_version": FORMAT_VERSION,
+        "hardware": hardware_of(device),
+        "versions": versions,
+    }
     text = json.dumps(report | results, indent=1)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text + "\n")

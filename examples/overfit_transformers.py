@@ -42,6 +42,22 @@ def small_rtdetr(num_labels: int) -> RTDetrForObjectDetection:
     return model
 
 
+def fit(model: RTDetrForObjectDetection, data: Handful, steps: int) -> None:
+    size = data.images.shape[-1]
+    labels = [
+        {"boxes": box_convert(boxes / size, "xyxy", "cxcywh"), "class_labels": classes}
+        for boxes, classes in data.objects
+    ]
+    overfit(model, lambda: model(data.images, labels=labels).loss, steps, lr=2e-3)
+
+
+@torch.no_grad()
+def report(model: RTDetrForObjectDetection, data: Handful) -> None:
+    output = model(data.images)
+    boxes = box_convert(output.pred_boxes, "cxcywh", "xyxy") * data.images.shape[-1]
+    data.report(list(map(Detections, boxes, *output.logits.sigmoid().max(dim=-1))))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="a dataset that rsdet reads")
@@ -53,17 +69,10 @@ def main() -> None:
     data = Handful(options.data, options.size)
     model = small_rtdetr(data.num_classes)
     to_orsso_detr(model)
-    labels = [
-        {"boxes": box_convert(boxes / options.size, "xyxy", "cxcywh"), "class_labels": classes}
-        for boxes, classes in data.objects
-    ]
-    overfit(model, lambda: model(data.images, labels=labels).loss, options.steps, lr=2e-3)
-
-    with TemporaryDirectory() as folder, torch.no_grad():
+    fit(model, data, options.steps)
+    with TemporaryDirectory() as folder:
         model.save_pretrained(folder)
-        output = from_pretrained(folder)(data.images)
-    boxes = box_convert(output.pred_boxes, "cxcywh", "xyxy") * options.size
-    data.report(list(map(Detections, boxes, *output.logits.sigmoid().max(dim=-1))))
+        report(from_pretrained(folder), data)
 
 
 if __name__ == "__main__":

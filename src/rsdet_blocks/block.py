@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rsdet_blocks.checks import check_feature_map, check_int, in_a_graph
+from rsdet_blocks.hosts import StartedByTransformers
 from rsdet_blocks.pickles import upgrade
 
 Device = torch.device | str | None
@@ -20,6 +21,14 @@ class Placement(TypedDict):
 
 class Layer(nn.Module):
     """A module whose input is checked before `forward`, which so holds the equations alone."""
+
+    job = ""  # the group in which the docs and the benchmark list a public block
+    _is_hf_initialized = StartedByTransformers()
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if torch.empty(0).is_meta:
+            self._built_on_meta = True
 
     def check_input(self, x: Any) -> None:
         """Raise an error that names what is wrong with the first argument."""
@@ -53,6 +62,19 @@ class Block(Layer):
 
     def check_input(self, x: Tensor) -> None:
         check_feature_map(self, x, self.in_channels)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        x = args[0] if args else None
+        if type(x) is not Tensor or torch.compiler.is_compiling() or x.ndim != 4:
+            return super().__call__(*args, **kwargs)
+        # Blocks nest, and on a small map reading each one's width would add a tenth to the time.
+        # A wrong width makes the first layer fail, so it is looked for only then.
+        try:
+            return nn.Module.__call__(self, *args, **kwargs)
+        except (RuntimeError, ValueError):
+            if not in_a_graph(x):
+                self.check_input(x)
+            raise
 
     def reset_parameters(self) -> None:
         """Draw new starting weights, as needed after `to_empty` on a block built on "meta"."""

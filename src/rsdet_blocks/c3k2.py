@@ -29,6 +29,8 @@ class C3K2(Block):
     torch.Size([2, 32, 10, 10])
     """
 
+    job = "fusion"
+
     def __init__(
         self,
         in_channels: int,

@@ -64,10 +64,9 @@ def check_keeps_width(option: str, in_channels: int, out_channels: int) -> None:
 
 def in_a_graph(x: object) -> bool:
     """Whether the call is being recorded, so that sizes are symbols and must not steer it."""
-    first = x[0] if isinstance(x, (list, tuple)) and x else x
-    return (
-        isinstance(first, torch.fx.Proxy) or torch.jit.is_tracing() or torch.compiler.is_compiling()
-    )
+    if torch.compiler.is_compiling() or torch._C._is_tracing():
+        return True
+    return isinstance(x[0] if isinstance(x, (list, tuple)) and x else x, torch.fx.Proxy)
 
 
 def check_feature_map(module: nn.Module, x: Tensor, channels: int) -> None:
@@ -85,5 +84,5 @@ def check_last_axis(module: nn.Module, x: Tensor, size: int) -> None:
 def _refuse(module: nn.Module, x: object, shape: str) -> None:
     expected = f"{type(module).__name__} expects an input tensor of shape {shape}"
     if isinstance(x, Tensor):
-        raise ValueError(f"{expected}, got {tuple(x.shape)}")
+        raise ValueError(f"{expected}, got {tuple(x.shape)}") from None
     raise TypeError(f"{expected}, got a {type(x).__name__}")

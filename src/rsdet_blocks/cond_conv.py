@@ -26,6 +26,8 @@ class CondConv2d(Block):
     torch.Size([2, 16, 10, 10])
     """
 
+    job = "convolutions"
+
     def __init__(
         self,
         in_channels: int,
@@ -64,7 +66,7 @@ class CondConv2d(Block):
         self.reset_parameters()
 
     def forward(self, x: Tensor) -> Tensor:
-        routing = self.routing_weights(self.router(x.mean(dim=(2, 3))))
+        routing = self.routing_weights(self.router(functional.global_mean(x)))
         geometry = self.stride, self.padding, self.dilation, self.groups
         return functional.cond_conv2d(x, routing, self.weight, self.bias, *geometry)
 

@@ -28,6 +28,8 @@ class CondConvDownsample(Block):
     torch.Size([2, 32, 5, 5])
     """
 
+    job = "downsampling"
+
     def __init__(
         self,
         in_channels: int,

@@ -31,6 +31,8 @@ class ConvNormAct(Block):
     torch.Size([2, 16, 5, 5])
     """
 
+    job = "convolutions"
+
     def __init__(
         self,
         in_channels: int,

@@ -28,6 +28,8 @@ class DenseBlock(Block):
     torch.Size([2, 32, 10, 10])
     """
 
+    job = "fusion"
+
     def __init__(
         self,
         in_channels: int,

@@ -1,19 +1,14 @@
 """Dynamic Tanh, which ORSSO-DETR (section 3.2.5, equation 9) puts in place of LayerNorm."""
 
-import math
-from typing import Any
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rsdet_blocks import functional
-from rsdet_blocks.block import Device, Layer, Placement
-from rsdet_blocks.checks import check_between, check_feature_map, check_int, check_last_axis
+from rsdet_blocks.block import Device
+from rsdet_blocks.squash import OnChannels, OnLastAxis, Squash
 
 
-class _DynamicTanh(Layer):
-    __jit_unused_properties__ = ["num_features"]  # noqa: RUF012
-
+class _DynamicTanh(Squash):
     def __init__(
         self,
         num_features: int,
@@ -22,34 +17,14 @@ class _DynamicTanh(Layer):
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__()
-        check_int("num_features", num_features)
-        self.initial_alpha = check_between("alpha", alpha, 0, math.inf)
-
-        place = Placement(device=device, dtype=dtype)
-        self.alpha = nn.Parameter(torch.empty(1, **place))
-        self.weight = nn.Parameter(torch.empty(num_features, **place))
-        self.bias = nn.Parameter(torch.empty(num_features, **place))
+        super().__init__(num_features, alpha=alpha, device=device, dtype=dtype)
         self.uses_kernel = False
-        self.reset_parameters()
-
-    @property
-    def num_features(self) -> int:
-        return self.weight.shape[0]
-
-    def reset_parameters(self) -> None:
-        nn.init.constant_(self.alpha, self.initial_alpha)
-        nn.init.ones_(self.weight)
-        nn.init.zeros_(self.bias)
 
     def squash(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return functional.dyt(x, self.alpha, weight, bias, self.uses_kernel)
 
-    def extra_repr(self) -> str:
-        return f"{self.num_features}, alpha={self.initial_alpha}"
 
-
-class DyT(_DynamicTanh):
+class DyT(_DynamicTanh, OnLastAxis):
     """Squash outliers as LayerNorm does, without computing statistics.
 
         out = γ·tanh(α·x) + β
@@ -63,24 +38,8 @@ class DyT(_DynamicTanh):
     torch.Size([2, 100, 64])
     """
 
-    # nn.TransformerEncoderLayer has a fast path that ignores its norm modules and computes
-    # LayerNorm. It takes that path only if `norm1.eps == norm2.eps`, and NaN equals nothing.
-    eps = math.nan
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.squash(x, self.weight, self.bias)
-
-    def check_input(self, x: Tensor) -> None:
-        check_last_axis(self, x, self.num_features)
-
-    def __call__(self, x: Tensor) -> Any:
-        if isinstance(x, Tensor) and x.is_nested and x.layout == torch.strided:
-            # nn.TransformerEncoder packs padded batches this way, and they can't broadcast.
-            return torch.nested.as_nested_tensor([self(row) for row in x.unbind()])
-        return super().__call__(x)
-
-
-class DyT2d(_DynamicTanh):
+class DyT2d(_DynamicTanh, OnChannels):
     """DyT over the channels of a feature map.
 
     Shapes: (B, num_features, H, W) to the same.
@@ -88,9 +47,3 @@ class DyT2d(_DynamicTanh):
     >>> DyT2d(64)(torch.randn(2, 64, 10, 10)).shape
     torch.Size([2, 64, 10, 10])
     """
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.squash(x, self.weight[:, None, None], self.bias[:, None, None])
-
-    def check_input(self, x: Tensor) -> None:
-        check_feature_map(self, x, self.num_features)

@@ -1,16 +1,14 @@
 """Fitting each DyT of a model to the outputs of the norm that it replaces."""
 
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rsdet_blocks.dyt import DyT, DyT2d
-from rsdet_blocks.modes import observing
+from rsdet_blocks.modes import Example, run_example
 
-Example = Tensor | tuple[Any, ...] | Mapping[str, Any]
 AnyDyT = DyT | DyT2d
 
 _MOST_TOKENS = 2048  # kept for each layer
@@ -26,7 +24,7 @@ def record_outputs(
     def record(norm: nn.Module, _: Any, y: Tensor) -> None:
         outputs.setdefault(swaps[norm], _tokens(swaps[norm], y))  # the first call, if several
 
-    _run(model, example, lambda norm: norm.register_forward_hook(record), swaps)
+    run_example(model, example, lambda norm: norm.register_forward_hook(record), swaps)
     if not all(y.isfinite().all() for y in outputs.values()):
         raise ValueError("example must give finite activations in the model")
     return outputs
@@ -41,19 +39,7 @@ def fit_dyts(model: nn.Module, example: Example, targets: Mapping[AnyDyT, Tensor
         if target is not None and target.shape == x.shape:
             _fit(dyt, x, target)
 
-    _run(model, example, lambda dyt: dyt.register_forward_pre_hook(fit), targets)
-
-
-def _run(
-    model: nn.Module, example: Example, hook: Callable[[nn.Module], Any], layers: Mapping[Any, Any]
-) -> None:
-    with observing(model), ExitStack() as hooks:
-        for layer in layers:
-            hooks.enter_context(hook(layer))
-        if isinstance(example, Mapping):
-            model(**example)
-        else:
-            model(*example) if isinstance(example, tuple) else model(example)
+    run_example(model, example, lambda dyt: dyt.register_forward_pre_hook(fit), targets)
 
 
 def _tokens(dyt: AnyDyT, x: Tensor) -> Tensor:

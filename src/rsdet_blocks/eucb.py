@@ -35,6 +35,8 @@ class EUCB(Block):
     torch.Size([2, 16, 10, 14])
     """
 
+    job = "upsampling"
+
     def __init__(
         self,
         in_channels: int,

@@ -38,6 +38,8 @@ class FCM(Block):
     torch.Size([2, 48, 10, 10])
     """
 
+    job = "fusion"
+
     def __init__(
         self,
         in_channels: int,
@@ -82,7 +84,8 @@ class FCM(Block):
     def forward(self, x: Tensor) -> Tensor:
         x1, x2 = x.split(self.split_sizes, dim=1)
         semantic, spatial = self.semantic(x1), self.spatial(x2)
-        by_channel = self.channel_weights(self.channel_gate(semantic).mean((2, 3), keepdim=True))
+        pooled = functional.global_mean(self.channel_gate(semantic))
+        by_channel = self.channel_weights(pooled[:, :, None, None])
         by_pixel = self.pixel_weights(self.pixel_gate(spatial))
         y = functional.gated_sum(semantic, spatial, by_pixel, by_channel, self.uses_kernel)
         y = self.project(y)

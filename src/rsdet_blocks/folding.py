@@ -73,7 +73,8 @@ def fold_own_norm(block: Any) -> None:
 def is_linear(block: Any) -> bool:
     """Whether a ConvNormAct has only a convolution, with a bias, before its activation."""
     return (
-        is_exactly(block.conv, nn.Conv2d, Conv2d)
+        not has_hooks(block)
+        and is_exactly(block.conv, nn.Conv2d, Conv2d)
         and is_exactly(block.norm, nn.Identity)
         and block.conv.bias is not None
     )

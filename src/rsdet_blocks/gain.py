@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from rsdet_blocks.block import Layer
 
-class Gain(nn.Module):
+
+class Gain(Layer):
     """A learned factor for each channel of a map, which starts at zero."""
 
     def __init__(self, channels: int) -> None:

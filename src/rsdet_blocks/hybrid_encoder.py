@@ -1,6 +1,5 @@
 """ORSSO-DETR's encoder (section 3.2), as a neck for any feature pyramid."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -18,9 +17,10 @@ from rsdet_blocks.dyt import DyT
 from rsdet_blocks.eucb import EUCB
 from rsdet_blocks.fcm import FCM
 from rsdet_blocks.folding import chain, is_linear
-from rsdet_blocks.join import Add, Concatenate, Elsewhere
+from rsdet_blocks.join import Add, Concatenate, Elsewhere, Join
 from rsdet_blocks.norm import Norm
 from rsdet_blocks.rep_fusion import RepFusion
+from rsdet_blocks.surgery import is_exactly
 
 Builder = Callable[..., nn.Module]
 Switch = bool | Builder
@@ -67,10 +67,9 @@ class HybridEncoder(Layer):
         if not isinstance(in_channels, Sequence) or len(in_channels) < 2:
             raise ValueError(f"in_channels must list two levels or more, got {in_channels!r}")
         width = check_int("out_channels", out_channels, minimum=2)
-        heads = math.gcd(width, 8) if heads is None else heads
-        check_divides("heads", heads, out_channels=width)
+        if heads is not None:
+            check_divides("heads", heads, out_channels=width)
         check_int("c3k2_blocks", c3k2_blocks)
-        feedforward = 4 * width if feedforward is None else check_int("feedforward", feedforward)
         self.in_channels, self.out_channels = list(in_channels), width
         self.refine = refine is not False
 
@@ -93,15 +92,16 @@ class HybridEncoder(Layer):
 
         self.inputs = nn.ModuleList(conv(c, width, activation=None) for c in in_channels)
         token_norm = place("dyt", dyt, DyT, nn.LayerNorm)
-        self.aifi = AIFI(width, heads, feedforward, token_norm) if aifi else nn.Identity()
+        attention = partial(AIFI, width, heads, feedforward, norm=lambda _: token_norm())
+        self.aifi = attention() if aifi else nn.Identity()
         self.laterals = between_levels(lateral)
         self.upsamples = between_levels(upsample)
         self.top_down = between_levels(fusion)
         self.fcms = between_levels(place("fcm", fcm, partial(FCM, norm=norm), nn.Identity))
         self.downsamples = between_levels(downsample)
         self.bottom_up = between_levels(fusion)
-        self.join_down: nn.Module = Concatenate()
-        self.join_up: nn.Module = Concatenate()
+        self.join_down: Join = Concatenate()
+        self.join_up: Join = Concatenate()
         self.to(device=device, dtype=dtype)
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
@@ -130,7 +130,9 @@ class HybridEncoder(Layer):
         steps: list[Any] = [*zip(self.upsamples, self.inputs[-2::-1], self.top_down, strict=True)]
         unshared = len({layer for step in steps for layer in step}) == 3 * len(steps)
         if not unshared or not all(
-            (type(up), type(fusion)) == (EUCB, C3K2)
+            is_exactly(up, EUCB)
+            and is_exactly(up.pointwise, nn.Conv2d)
+            and type(fusion) is C3K2
             and up.gain is None
             and is_linear(side)
             and is_linear(fusion.expand)
@@ -144,6 +146,14 @@ class HybridEncoder(Layer):
             side.conv = chain(side.conv, of_finer, expand.bias)
             fusion.expand.conv = Elsewhere(expand.out_channels)
         self.join_down = Add()
+
+    def assume_exact_halves(self) -> None:
+        """Promise that each map will be exactly half of the one before, so that none is padded.
+
+        In an int8 graph with free sides, OpenVINO computes that padding wrongly.
+        """
+        for join in (self.join_down, self.join_up):
+            join.exact = True
 
     def check_input(self, maps: Sequence[Tensor]) -> None:
         expected = f"HybridEncoder expects a list of {len(self.inputs)} maps, finest first"

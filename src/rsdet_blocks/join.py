@@ -5,14 +5,22 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-class Concatenate(nn.Module):
-    def forward(self, resampled: Tensor, x: Tensor) -> Tensor:
-        return torch.cat([fitted(resampled, x), x], dim=1)
+class Join(nn.Module):
+    __constants__ = ("exact",)
+    exact = False  # whether the two maps are sure to have one size
+
+    def fit(self, resampled: Tensor, x: Tensor) -> Tensor:
+        return resampled if self.exact else fitted(resampled, x)
 
 
-class Add(nn.Module):
+class Concatenate(Join):
     def forward(self, resampled: Tensor, x: Tensor) -> Tensor:
-        return x + fitted(resampled, x)  # the sum takes the layout of the first
+        return torch.cat([self.fit(resampled, x), x], dim=1)
+
+
+class Add(Join):
+    def forward(self, resampled: Tensor, x: Tensor) -> Tensor:
+        return x + self.fit(resampled, x)  # the sum takes the layout of the first
 
 
 class Elsewhere(nn.Identity):

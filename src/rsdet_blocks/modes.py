@@ -1,10 +1,13 @@
 """Running someone's model without changing it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+
+Example = Tensor | list[Tensor] | tuple[Any, ...] | Mapping[str, Any]
 
 
 @contextmanager
@@ -21,3 +24,16 @@ def observing(module: nn.Module) -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(fast_path)
         for part, training in modes.items():
             part.training = training
+
+
+def run_example(
+    model: nn.Module, example: Example, hook: Callable[[Any], Any], layers: Iterable[nn.Module]
+) -> None:
+    """Observe the model once. Meanwhile each of the layers has the hook that `hook` registers."""
+    with observing(model), ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(hook(layer))
+        if isinstance(example, Mapping):
+            model(**example)
+        else:
+            model(*example) if isinstance(example, tuple) else model(example)

@@ -78,6 +78,8 @@ def upgrade(layer: Any) -> None:
         state.setdefault("uses_kernel", False)
     if "_DynamicTanh" in kinds:
         state.pop("num_features", None)
+    if "CloseLook" in kinds and "points" not in state:
+        state.update(points=5, reach=1.2)
     # These had channels-last weights, and converted their output to the layout of their input.
     if state.pop("keeps_layout", False):
         layer.to(memory_format=torch.contiguous_format)

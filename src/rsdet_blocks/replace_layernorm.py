@@ -9,7 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rsdet_blocks.dyt import DyT, DyT2d
-from rsdet_blocks.dyt_fit import Example, fit_dyts, record_outputs
+from rsdet_blocks.dyt_fit import fit_dyts, record_outputs
+from rsdet_blocks.hosts import ultralytics_edits
+from rsdet_blocks.modes import Example
 
 
 def replace_layernorm(
@@ -36,6 +38,7 @@ def replace_layernorm(
     if isinstance(model, nn.LayerNorm):
         raise ValueError("model must hold the LayerNorm; a module can't replace itself")
 
+    edits = ultralytics_edits(model)
     anywhere = next((p for p in model.parameters() if p.is_floating_point()), torch.zeros(()))
     swaps: dict[nn.Module, DyT | DyT2d] = {}
     for name, module in modules.items():
@@ -58,6 +61,8 @@ def replace_layernorm(
         except BaseException:
             install(lambda norm: norm)
             raise
+    for dyt in swaps.values() if edits else ():
+        edits.note(dyt, "replace_layernorm")
     return names
 
 

@@ -29,6 +29,8 @@ class Res2Unit(Block):
     torch.Size([2, 32, 10, 10])
     """
 
+    job = "context"
+
     def __init__(
         self,
         in_channels: int,

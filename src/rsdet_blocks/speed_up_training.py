@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from rsdet_blocks.conv import Conv2d
+from rsdet_blocks.hosts import ultralytics_edits
 from rsdet_blocks.surgery import is_exactly, replace_modules
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -22,6 +23,8 @@ def speed_up_training(module: Module) -> Module:
     >>> torch.allclose(conv(x), speed_up_training(conv)(x), atol=1e-5)
     True
     """
+    if edits := ultralytics_edits(module):
+        edits.note(module, "speed_up_training")
     return replace_modules(module.to(memory_format=torch.channels_last), _faster)
 
 

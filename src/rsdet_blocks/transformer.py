@@ -1,5 +1,6 @@
 """The parts of a transformer layer, as RT-DETR has them."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch.nn.functional as F
@@ -41,7 +42,18 @@ class MLP(nn.Module):
 
 
 def xavier_linear(in_features: int, out_features: int) -> nn.Linear:
-    layer = nn.Linear(in_features, out_features)
+    """A Linear that starts as those of RT-DETR's attention do."""
+    return restart_xavier(nn.Linear(in_features, out_features))
+
+
+def restart_xavier(layer: nn.Linear) -> nn.Linear:
     nn.init.xavier_uniform_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer
+
+
+def project_levels(layer: nn.Module, maps: Sequence[Tensor]) -> list[Tensor]:
+    """Apply a Linear to every cell of every map or, given a list, each map's own convolution."""
+    if isinstance(layer, nn.ModuleList):
+        return [conv(x) for conv, x in zip(layer, maps, strict=True)]
+    return [layer(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2) for x in maps]

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 from torch import nn
 
+from rsdet_blocks.hosts import ultralytics_edits
+
 Module = TypeVar("Module", bound=nn.Module)
 
 
@@ -19,6 +21,8 @@ def use_kernels(module: Module, enabled: bool = True) -> Module:
         if find_spec("triton") is None:
             raise ModuleNotFoundError("the kernels need Triton: run pip install triton")
         import_module("rsdet_blocks.kernels")  # now, and not while a graph is recorded
+    if edits := ultralytics_edits(module):
+        edits.note(module, "use_kernels", enabled)
     part: Any
     for part in module.modules():
         if hasattr(part, "uses_kernel"):

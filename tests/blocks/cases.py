@@ -1,34 +1,56 @@
-"""The blocks that run through the contract suite. A new block needs a twin and a row here."""
+"""The blocks that run through the contract suite: every public one, and some of their options."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
 
 from rsdet_blocks import (
     C3K2,
+    CAA,
+    CARAFE,
     EUCB,
     FCM,
+    LSK,
+    MKP,
     CondConv2d,
     CondConvDownsample,
     ConvNormAct,
     DenseBlock,
-    DyT,
-    DyT2d,
+    DySample,
     Res2Unit,
+    SPDConv,
+    StripConv,
 )
+from rsdet_blocks.catalog import BLOCKS, takes_output_width
+from rsdet_blocks.squash import OnLastAxis
 from tests.blocks import twins
 from tests.helpers import redraw
+
+TWINS = {name.replace("_", ""): twin for name, twin in vars(twins).items()}
 
 
 @dataclass(frozen=True)
 class Case:
     block: type
-    twin: Callable
     options: dict = field(default_factory=dict)
-    side: Callable = lambda n: n  # of the output, given that of the input
-    keeps_width: bool = False
+    same_widths: bool = False
     width_step: int = 1  # widths are multiples of this
+
+    @property
+    def keeps_width(self):
+        return self.same_widths or "residual" in self.options or not takes_output_width(self.block)
+
+    @property
+    def on_tokens(self):
+        return issubclass(self.block, OnLastAxis)
+
+    def side(self, n):
+        """That of the output, given that of the input."""
+        if self.block.job == "upsampling":
+            return n * self.options.get("scale_factor", 2)
+        if "padding" in self.options:
+            return n + 2 * self.options["padding"] - self.options["kernel_size"] + 1
+        return -(-n // self.options.get("stride", 2 if self.block.job == "downsampling" else 1))
 
     def __str__(self):
         return "-".join([self.block.__name__, *(f"{k}={v}" for k, v in self.options.items())])
@@ -42,63 +64,56 @@ class Case:
 
     def input(self, batch=2, channels=8, height=5, width=4, **placement):
         x = torch.randn(batch, channels, height, width, **placement)
-        return x.movedim(1, -1).contiguous() if self.block is DyT else x
+        return x.movedim(1, -1).contiguous() if self.on_tokens else x
 
     def run_twin(self, block, x):
         tensors = dict(block.named_parameters()) | dict(block.named_buffers())
-        return self.twin(x, twins.Weights(tensors, block.training), **self.options)
-
-
-def halved(n):
-    return (n + 1) // 2
+        twin = TWINS[self.block.__name__.lower()]
+        return twin(x, twins.Weights(tensors, block.training), **self.options)
 
 
 # One for each path through the code. These also go through the slow compilers.
 MAIN_CASES = [
-    Case(C3K2, twins.c3k2),
-    Case(FCM, twins.fcm),
-    Case(EUCB, twins.eucb, side=lambda n: 2 * n),
-    Case(CondConv2d, twins.cond_conv),
-    Case(CondConvDownsample, twins.cond_conv_downsample, side=halved),
-    Case(CondConvDownsample, twins.cond_conv_downsample, {"factorized": True}, halved),
-    Case(DyT, twins.dyt, keeps_width=True),
-    Case(DyT2d, twins.dyt2d, keeps_width=True),
-    Case(Res2Unit, twins.res2_unit, keeps_width=True),
-    Case(DenseBlock, twins.dense_block),
+    *(
+        Case(kind, same_widths=kind is Res2Unit)
+        for kind in BLOCKS.values()
+        if kind is not ConvNormAct
+    ),
+    Case(CondConvDownsample, {"factorized": True}),
 ]
 
 CASES = [
     *MAIN_CASES,
-    Case(Res2Unit, twins.res2_unit, {"scales": 3, "kernel_size": 5, "activation": "gelu"}),
-    Case(DenseBlock, twins.dense_block, {"num_layers": 2, "growth": 3, "kernel_size": 1}),
-    Case(ConvNormAct, twins.conv_norm_act, {"kernel_size": 3, "stride": 2}, halved),
-    Case(C3K2, twins.c3k2, {"num_blocks": 3, "kernel_size": 5, "activation": "gelu"}),
-    Case(FCM, twins.fcm, {"split_ratio": 0.75, "project": False}, keeps_width=True),
-    Case(FCM, twins.fcm, {"residual": True}, keeps_width=True),
-    Case(EUCB, twins.eucb, {"residual": True}, lambda n: 2 * n, keeps_width=True),
+    Case(Res2Unit, {"scales": 3, "kernel_size": 5, "activation": "gelu"}),
+    Case(DenseBlock, {"num_layers": 2, "growth": 3, "kernel_size": 1}),
+    Case(ConvNormAct, {"kernel_size": 3, "stride": 2}),
+    Case(C3K2, {"num_blocks": 3, "kernel_size": 5, "activation": "gelu"}),
+    Case(FCM, {"split_ratio": 0.75, "project": False}, same_widths=True),
+    Case(FCM, {"residual": True}),
+    Case(EUCB, {"residual": True}),
     Case(
         EUCB,
-        twins.eucb,
         {"mode": "nearest", "scale_factor": 3, "shuffle_groups": 2, "kernel_size": 5},
-        side=lambda n: 3 * n,
         width_step=2,
     ),
     Case(
         CondConv2d,
-        twins.cond_conv,
         {"stride": 2, "dilation": 2, "groups": 2, "bias": True, "num_experts": 3},
-        side=halved,
         width_step=2,
     ),
-    Case(CondConv2d, twins.cond_conv, {"kernel_size": 1, "groups": 2}, width_step=2),
-    Case(
-        CondConv2d, twins.cond_conv, {"kernel_size": 5, "groups": 8}, keeps_width=True, width_step=8
-    ),
-    Case(CondConv2d, twins.cond_conv, {"kernel_size": 2, "padding": 1}, lambda n: n + 1),
-    Case(
-        CondConvDownsample,
-        twins.cond_conv_downsample,
-        {"num_experts": 1, "kernel_size": 5, "stride": 3, "activation": None},
-        side=lambda n: (n + 2) // 3,
-    ),
+    Case(CondConv2d, {"kernel_size": 1, "groups": 2}, width_step=2),
+    Case(CondConv2d, {"kernel_size": 5, "groups": 8}, same_widths=True, width_step=8),
+    Case(CondConv2d, {"kernel_size": 2, "padding": 1}),
+    Case(CondConvDownsample, {"num_experts": 1, "kernel_size": 5, "stride": 3, "activation": None}),
+]
+
+# These take the same paths as a main case, and are only held to their twins.
+OTHER_OPTIONS = [
+    Case(DySample, {"scale_factor": 3, "groups": 2}),
+    Case(CARAFE, {"scale_factor": 3, "kernel_size": 7, "encoder_size": 1, "hidden_channels": 4}),
+    Case(SPDConv, {"kernel_size": 1, "activation": "gelu"}),
+    Case(LSK, {"near_size": 3, "far_size": 5, "dilation": 2, "residual": True}),
+    Case(StripConv, {"kernel_size": 3, "strip_size": 5, "residual": True}),
+    Case(CAA, {"pool_size": 3, "strip_size": 5, "residual": True}),
+    Case(MKP, {"kernel_sizes": (5, 3), "activation": "relu", "residual": True}),
 ]

@@ -13,15 +13,16 @@ from torch import nn
 from torch.testing import assert_close
 
 import rsdet_blocks
-from rsdet_blocks import DenseBlock, DyT, HybridEncoder, Res2Unit, fuse, speed_up_training
+from rsdet_blocks import DenseBlock, Res2Unit, fuse, speed_up_training
 from rsdet_blocks.testing import LAYOUTS, check_block, relative_error, values_and_gradients
-from tests.blocks.cases import CASES, MAIN_CASES
+from tests.blocks.cases import CASES, MAIN_CASES, OTHER_OPTIONS
 from tests.helpers import assert_same_state, redraw
 
 
 def test_every_public_block_has_a_case():
     public = {value for value in vars(rsdet_blocks).values() if isinstance(value, type)}
-    assert public - {HybridEncoder} == {case.block for case in CASES}  # the neck takes a list
+    tested_apart = "AIFI CloseLook DeformableAttention DetailMap HybridEncoder OverlapHint"
+    assert {kind.__name__ for kind in public - {c.block for c in CASES}} == {*tested_apart.split()}
 
 
 def test_the_checks_that_need_no_twin(case, device):
@@ -29,7 +30,7 @@ def test_the_checks_that_need_no_twin(case, device):
 
     def make(channels):
         block = case.trained(channels, 6)
-        return OnTheLastAxis(block) if case.block is DyT else block
+        return OnTheLastAxis(block) if case.on_tokens else block
 
     check_block(make, 8, device=device)
 
@@ -51,14 +52,13 @@ def test_any_widths_and_sizes(case, device, widths, batch, sides):
     x = case.input(batch, in_channels, *sides, **place)
     y = block(x)
     out_channels = in_channels if case.keeps_width else out_channels
-    assert y.shape == (
-        x.shape if case.block is DyT else (batch, out_channels, *map(case.side, sides))
-    )
+    assert y.shape == (x.shape if case.on_tokens else (batch, out_channels, *map(case.side, sides)))
     assert_close(y, case.run_twin(block, x))
     assert_close(fuse(block)(x), y)
 
 
 @pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("case", CASES + OTHER_OPTIONS, ids=str)
 def test_equals_its_twin_in_values_and_gradients(case, device, training):
     block = case.trained(8, 8, device=device, dtype=torch.float64).train(training)
     x = case.input(device=device, dtype=torch.float64)
@@ -120,7 +120,7 @@ def test_the_default_layout_is_kept(case, device):
     assert fuse(block)(x).is_contiguous()
     if device == "cpu":
         y = fuse(block)(LAYOUTS["channels-last"](x))
-        assert y.stride(1) == 1 or case.options.get("groups", 1) > 1
+        assert y.stride(1) == 1 or getattr(block, "groups", 1) > 1
 
 
 @pytest.mark.parametrize("weights", [torch.contiguous_format, torch.channels_last], ids=str)
@@ -165,7 +165,7 @@ def test_wrong_input_is_named(case):
         block(case.input(channels=7))
     with pytest.raises(TypeError, match="got a list"):
         block([case.input()])
-    if case.block is not DyT:
+    if not case.on_tokens:
         with pytest.raises(ValueError, match=r"\(batch, 8, height, width\), got \(8, 8, 8\)"):
             block(torch.zeros(8, 8, 8))
 

@@ -8,7 +8,20 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from rsdet_blocks import CondConv2d, CondConvDownsample, DyT, fuse, speed_up_training
+from rsdet_blocks import (
+    CAA,
+    CARAFE,
+    LSK,
+    MKP,
+    CondConv2d,
+    CondConvDownsample,
+    DySample,
+    SPDConv,
+    StripConv,
+    fuse,
+    speed_up_training,
+)
+from rsdet_blocks.cost import count
 from rsdet_blocks.integrations.counters import countable
 from rsdet_blocks.integrations.torch_pruning import pruner_options
 from rsdet_blocks.testing import relative_error
@@ -57,13 +70,13 @@ def silence(graph, group):
     for dependency, channels in group:
         layer = dependency.target.module
         if isinstance(layer, nn.Module) and graph.is_out_channel_pruning_fn(dependency.handler):
-            for name, parameter in layer.named_parameters(recurse=False):
-                if name != "alpha":
+            for name, parameter in layer.named_parameters(recurse=isinstance(layer, SPDConv)):
+                if name not in ("alpha", "shift"):
                     width = graph.get_out_channels(layer)
                     parameter.unflatten(0, (-1, width))[:, channels] = 0
 
 
-@pytest.mark.parametrize("case", [c for c in EACH_BLOCK if c.block is not DyT], ids=str)
+@pytest.mark.parametrize("case", [c for c in EACH_BLOCK if not c.on_tokens], ids=str)
 def test_torch_pruning_removes_the_channels_that_it_chose(case):
     pruning = pytest.importorskip("torch_pruning")
     model = nn.Sequential(nn.Conv2d(3, 32, 1), case.build(32, 32), nn.Conv2d(32, 4, 1))
@@ -78,8 +91,13 @@ def test_torch_pruning_removes_the_channels_that_it_chose(case):
             expected = model(x)
             group.prune()
             assert_close(model(x), expected)
-    assert (model[0].out_channels, model[2].in_channels) == (18, 18)
+    left = 32 if case.block is DySample else 18  # whose groups must stay alike
+    assert (model[0].out_channels, model[2].in_channels) == (left, left)
     assert_close(fuse(model)(x), expected)
+
+
+def by_fvcore(block, x):
+    return count(block, x).macs
 
 
 def by_thop(block, x):
@@ -87,26 +105,34 @@ def by_thop(block, x):
 
 
 def by_ptflops(block, x):
-    count = pytest.importorskip("ptflops").get_model_complexity_info
-    return count(block, tuple(x.shape[1:]), print_per_layer_stat=False, as_strings=False)[0]
+    measure = pytest.importorskip("ptflops").get_model_complexity_info
+    return measure(block, tuple(x.shape[1:]), print_per_layer_stat=False, as_strings=False)[0]
 
 
 def by_torchinfo(block, x):
     summary = pytest.importorskip("torchinfo").summary(countable(block), input_data=x, verbose=0)
-    assert summary.total_params == parameter_count(block)
+    added = 25 * block.in_channels if isinstance(block, CARAFE) else 0
+    assert summary.total_params == parameter_count(block) + added
     return summary.total_mult_adds
 
 
-@pytest.mark.parametrize("counter", [by_thop, by_ptflops, by_torchinfo])
+@pytest.mark.parametrize("counter", [by_fvcore, by_thop, by_ptflops, by_torchinfo])
 @pytest.mark.parametrize(
     ("block", "options", "macs"),
     [
         (CondConvDownsample, {}, 20 * 20 * 9 * 64 * 64),
         (CondConvDownsample, {"factorized": True}, (20 * 20 * 9 + 40 * 40) * 64 * 64),
         (CondConv2d, {"groups": 4}, 40 * 40 * 9 * 16 * 64),
+        (CondConv2d, {"kernel_size": 7, "groups": 64}, 40 * 40 * 49 * 64),
+        (CARAFE, {}, 40 * 40 * (64 * 64 + 9 * 64 * 100 + 4 * 25 * 64)),
+        (SPDConv, {}, 20 * 20 * 36 * 64 * 64),
+        (LSK, {}, 40 * 40 * (96 * 64 + 74 * 64 + 196)),
+        (StripConv, {}, 40 * 40 * (64 + 63) * 64),
+        (CAA, {}, 40 * 40 * (128 + 22) * 64),
+        (MKP, {"norm": None}, 40 * 40 * (128 + 83) * 64),
     ],
 )
-def test_other_counters_see_cond_conv(counter, block, options, macs):
-    assert counter(block(64, **options), torch.zeros(1, 64, 40, 40)) == pytest.approx(
-        macs, rel=0.03
-    )
+def test_counters_see_all_the_products(counter, block, options, macs):
+    """Some also charge for each bias, activation and pooled value."""
+    found = counter(block(64, **options), torch.zeros(1, 64, 40, 40))
+    assert found == pytest.approx(macs, rel=0.03 if "Cond" in block.__name__ else 0.06)

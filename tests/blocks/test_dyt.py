@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from rsdet_blocks import DyT
+from rsdet_blocks import Derf, DyT
 from tests.helpers import redraw
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*nested.tensor")
@@ -37,15 +37,17 @@ def by_hand(layer, x, padding=None):
 def test_starting_values():
     x = torch.randn(3, 5)
     assert_close(DyT(5)(x), torch.tanh(0.5 * x))
+    assert_close(Derf(5)(x), torch.erf(0.5 * x))
 
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("norm_first", [False, True])
 @pytest.mark.parametrize("names", [["norm1"], ["norm2"], ["norm1", "norm2"]])
-def test_a_layer_computes_dyt_in_eval_mode(mode, norm_first, names, device):
+@pytest.mark.parametrize("kind", [DyT, Derf])
+def test_a_layer_computes_the_curve_in_eval_mode(kind, mode, norm_first, names, device):
     layer = new_layer(norm_first)
     for name in names:
-        setattr(layer, name, DyT(16))
+        setattr(layer, name, kind(16))
     layer, x = redraw(layer).to(device).eval(), torch.randn(2, 6, 16, device=device)
     expected = by_hand(layer, x)
     for version in (layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):

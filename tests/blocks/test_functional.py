@@ -10,7 +10,18 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
 
-from rsdet_blocks import CondConv2d, DyT, DyT2d, functional, fuse, speed_up_training
+from rsdet_blocks import (
+    CARAFE,
+    CondConv2d,
+    Derf,
+    Derf2d,
+    DySample,
+    DyT,
+    DyT2d,
+    functional,
+    fuse,
+    speed_up_training,
+)
 from rsdet_blocks.functional import cond_conv, conv
 from rsdet_blocks.testing import LAYOUTS, kept_bytes, values_and_gradients
 from tests.blocks import twins
@@ -93,7 +104,7 @@ def test_a_convolution_that_is_sped_up_still_folds():
 def test_each_form_of_cond_conv(form, options, batch, lay_out, weights):
     block, x = redraw(CondConv2d(4, 8, **options)).double(), torch.randn(batch, 4, 10, 9).double()
     tensors = twins.Weights(dict(block.named_parameters()), training=True)
-    expected = values_and_gradients(block, x, lambda x: twins.cond_conv(x, tensors, **options))
+    expected = values_and_gradients(block, x, lambda x: twins.cond_conv2d(x, tensors, **options))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cond_conv, "_LARGE_IMAGE", 1 if form == "each image" else 2**30)
         patch.setattr(cond_conv, "batch_is_free", lambda _: form == "free batch")
@@ -105,8 +116,8 @@ def test_cond_conv_keeps_no_patches():
     assert kept_bytes(block, x) < 1.05 * x.nbytes
 
 
-@pytest.mark.parametrize("kind", [DyT, DyT2d])
-def test_dyt_keeps_only_its_input_and_has_second_derivatives(kind):
+@pytest.mark.parametrize("kind", [DyT, DyT2d, Derf, Derf2d])
+def test_a_curve_keeps_little_and_has_second_derivatives(kind):
     block, x = redraw(kind(3)).double(), torch.randn(2, 3, 2, 3).double().requires_grad_()
     names, values = zip(*block.named_parameters(), strict=True)
 
@@ -114,7 +125,7 @@ def test_dyt_keeps_only_its_input_and_has_second_derivatives(kind):
         return torch.func.functional_call(block, dict(zip(names, values, strict=True)), x)
 
     assert torch.autograd.gradgradcheck(run, (x, *values))
-    assert kept_bytes(block, x) == x.nbytes
+    assert kept_bytes(block, x) == x.nbytes * (1 if kind in (DyT, DyT2d) else 2)
 
 
 def test_gradients_for_each_image_through_torch_func():
@@ -124,3 +135,20 @@ def test_gradients_for_each_image_through_torch_func():
     together = x[:, 0].requires_grad_()
     F.silu(model(together)).sum().backward()
     assert_close(each[:, 0], together.grad)
+
+
+def test_carafe_keeps_no_patches_and_has_second_derivatives():
+    x = torch.randn(1, 256, 8, 8, requires_grad=True)
+    assert kept_bytes(CARAFE(256), x) < 2 * x.nbytes
+    inputs = [torch.randn(1, *shape).double().requires_grad_() for shape in [(2, 5, 2), (9, 10, 4)]]
+    assert torch.autograd.gradgradcheck(
+        lambda *two: functional.carafe(*two, 3, 2), inputs, fast_mode=True
+    )
+
+
+def test_dysample_starts_as_bilinear_upsampling():
+    block, x = DySample(8), torch.randn(2, 8, 5, 7)
+    expected = F.interpolate(x, scale_factor=2, mode="bilinear")
+    assert_close(block(x), expected, rtol=0, atol=0.02)
+    nn.init.zeros_(block.offsets.weight)
+    assert_close(block(x), expected)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 
 ACTIVATIONS = {
     "silu": lambda x: x / (1 + torch.exp(-x)),
@@ -83,7 +84,7 @@ def fcm(x, w, split_ratio=0.25, project=True, residual=False, activation="silu",
     omega2 = normalised(pointwise, w / "pixel_gate.1").sigmoid()
     y = xc * omega2 + xs * omega1
     y = conv_norm_act(y, w / "project", activation) if project else y
-    return x + per_channel(w["gain.weight"]) * y if residual else y
+    return gained(x, y, w, residual)
 
 
 def eucb(
@@ -102,7 +103,7 @@ def eucb(
     groups = shuffle_groups or math.gcd(channels, 4)
     dealt = [(i % groups) * (channels // groups) + i // groups for i in range(channels)]
     y = F.conv2d(y[:, dealt], w["pointwise.weight"], w["pointwise.bias"])
-    return x + per_channel(w["gain.weight"]) * y if residual else y
+    return gained(x, y, w, residual)
 
 
 def mixed_kernel(image, w):
@@ -111,7 +112,7 @@ def mixed_kernel(image, w):
     return sum(r * expert for r, expert in zip(routing, experts, strict=True))
 
 
-def cond_conv(x, w, stride=1, padding=None, dilation=1, groups=1, bias=False, **_):
+def cond_conv2d(x, w, stride=1, padding=None, dilation=1, groups=1, bias=False, **_):
     if padding is None:
         padding = dilation * (w["weight"].shape[-1] // 2)
     settings = w["bias"] if bias else None, stride, padding, dilation, groups
@@ -154,3 +155,92 @@ def dyt(x, w, **_):
 
 def dyt2d(x, w, **_):
     return dyt(x.movedim(1, -1), w).movedim(-1, 1)
+
+
+def derf(x, w, **_):
+    normal = torch.special.ndtr(math.sqrt(2) * (w["alpha"] * x + w["shift"]))
+    return w["weight"] * (2 * normal - 1) + w["bias"]
+
+
+def derf2d(x, w, **_):
+    return derf(x.movedim(1, -1), w).movedim(-1, 1)
+
+
+def conv(x, w, dilation=1):
+    """With a bias, dense or depthwise by its kernel's shape, and padded to keep the size."""
+    groups = x.shape[1] // w["weight"].shape[1]
+    return F.conv2d(x, w["weight"], w["bias"], padding="same", dilation=dilation, groups=groups)
+
+
+def sub_pixels(y, scale):
+    """(B, n·scale², H, W) to (B, n, scale·H, scale·W)."""
+    return rearrange(y, "b (n i j) h w -> b n (h i) (w j)", i=scale, j=scale)
+
+
+def dysample(x, w, scale_factor=2, groups=None):
+    """Every cell counts for every pixel, by a tent around the pixel's point."""
+    groups = groups or math.gcd(x.shape[1], 4)
+    offsets = sub_pixels(conv(x, w / "offsets") / 4, scale_factor).unflatten(1, (groups, 2))
+
+    def tents(moves, cells, shape):
+        centres = (torch.arange(cells * scale_factor).to(x) + 0.5) / scale_factor - 0.5
+        points = (centres.view(shape) + moves).clamp(0, cells - 1)
+        return (1 - (points[..., None] - torch.arange(cells).to(x)).abs()).clamp(min=0)
+
+    across = tents(offsets[:, :, 0], x.shape[3], (1, -1))
+    down = tents(offsets[:, :, 1], x.shape[2], (-1, 1))
+    grouped = x.unflatten(1, (groups, -1))
+    return torch.einsum("bgchw,bgyxh,bgyxw->bgcyx", grouped, down, across).flatten(1, 2)
+
+
+def carafe(x, w, scale_factor=2, kernel_size=5, **_):
+    grown = sub_pixels(conv(conv(x, w / "compress"), w / "encode"), scale_factor).exp()
+    weights, padded = grown / grown.sum(1, keepdim=True), F.pad(x, [kernel_size // 2] * 4)
+    rows, columns = (torch.arange(side) // scale_factor for side in weights.shape[2:])
+    return sum(
+        weights[:, n, None]
+        * padded[:, :, rows[:, None] + n // kernel_size, columns + n % kernel_size]
+        for n in range(kernel_size**2)
+    )
+
+
+def spd_conv(x, w, kernel_size=3, activation="silu"):
+    """One convolution of stride 2, with a kernel twice as wide."""
+    kernel = rearrange(w["merge.conv.weight"], "o (i j c) h w -> o c (h i) (w j)", i=2, j=2)
+    even = F.pad(x, (0, x.shape[3] % 2, 0, x.shape[2] % 2))
+    y = F.conv2d(even, kernel, w.get("merge.conv.bias"), 2, kernel_size - 1)
+    return ACTIVATIONS[activation](normalised(y, w / "merge.norm"))
+
+
+def gained(x, y, w, residual):
+    return x + per_channel(w["gain.weight"]) * y if residual else y
+
+
+def lsk(x, w, dilation=3, residual=False, **_):
+    a = conv(x, w / "near")
+    u, v = conv(a, w / "reduce_near"), conv(conv(a, w / "far", dilation), w / "reduce_far")
+    mean, largest = (u + v).mean(1) / 2, torch.maximum(u, v).amax(1)
+    m1, m2 = conv(torch.stack([mean, largest], dim=1), w / "select").sigmoid().split(1, dim=1)
+    return gained(x, x * conv(m1 * u + m2 * v, w / "expand"), w, residual)
+
+
+def strip_conv(x, w, residual=False, **_):
+    y = x
+    for name in ("square", "horizontal", "vertical", "pointwise"):
+        y = conv(y, w / name)
+    return gained(x, x * y, w, residual)
+
+
+def caa(x, w, pool_size=7, residual=False, **_):
+    padded = F.pad(x, [pool_size // 2] * 4)
+    y = padded.unfold(2, pool_size, 1).unfold(3, pool_size, 1).mean((4, 5))
+    for name in ("first", "horizontal", "vertical", "last"):
+        y = conv(y, w / name)
+    return gained(x, x * y.sigmoid(), w, residual)
+
+
+def mkp(x, w, kernel_sizes=(3, 5, 7), residual=False, activation="silu"):
+    y = conv(x, w / "branch.0")
+    for i in range(1, len(kernel_sizes)):
+        y = conv(conv_norm_act(y, w / f"branch.{2 * i - 1}", activation), w / f"branch.{2 * i}")
+    return gained(x, y, w, residual) if residual else x + y

@@ -44,6 +44,13 @@ def test_the_loss_falls(command, run_example):
     assert "AP50" in printed
 
 
+def test_the_overlap_hint_reaches_the_decoder_of_transformers(run_example):
+    printed = run_example("overlap_hint_transformers.py --steps=2")
+    without, _, hinted, _ = re.findall(r"loss (\S+)", printed)
+    assert without != hinted
+    assert printed.count("AP50") == 2
+
+
 def test_ultralytics_trains_and_exports(host, run_example):
     exported = run_example("train_ultralytics.py --epochs=1").split()[-1]
     assert host(exported, task="detect").names[1] == "ship"

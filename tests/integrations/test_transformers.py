@@ -8,7 +8,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
+import rsdet_blocks as blocks
 from rsdet_blocks import DyT, DyT2d, fuse, replace_layernorm
+from rsdet_blocks.catalog import BLOCKS
 from rsdet_blocks.integrations.transformers import from_pretrained, to_orsso_detr
 from rsdet_reference import build_model
 from rsdet_reference.models.detr.published import rename
@@ -157,3 +159,33 @@ def test_replace_layernorm_tells_apart_the_layouts_of_real_convnexts():
         assert {type(net.get_submodule(name)) for name in names} <= {DyT, DyT2d}
         assert DyT2d in map(type, net.modules())
         assert not any(isinstance(part, torch.nn.LayerNorm) for part in net.modules())
+
+
+def test_blocks_that_a_checkpoint_lacks_get_their_starting_values(tmp_path):
+    from transformers import PretrainedConfig, PreTrainedModel
+
+    class Host(PreTrainedModel):
+        config_class = PretrainedConfig
+
+        def __init__(self, config, grown=False):
+            super().__init__(config)
+            self.stem, self.fcm = blocks.CondConv2d(8), blocks.FCM(8, residual=grown)
+            kinds = [*BLOCKS.values(), blocks.DeformableAttention, blocks.OverlapHint] * grown
+            self.added = torch.nn.ModuleDict({kind.__name__: kind(8) for kind in kinds})
+            self.mixed = blocks.CondConvDownsample(8, factorized=True) if grown else None
+            self.post_init()
+
+    stored = redraw(Host(PretrainedConfig()))
+    stored.save_pretrained(tmp_path)
+    torch.use_deterministic_algorithms(True)  # memory without values then holds NaN
+    try:
+        model = Host.from_pretrained(tmp_path, True)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert all(tensor.isfinite().all() for tensor in model.state_dict().values())
+    assert_same_state(
+        {key: model.state_dict()[key] for key in stored.state_dict()}, stored.state_dict()
+    )
+    x = torch.randn(2, 8, 5, 5)
+    assert_close([model.fcm(x), model.mixed.mix(x)], [x, x])
+    assert_close(model.added.DyT2d(x), torch.tanh(x / 2))

@@ -3,6 +3,8 @@ import pickle
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import onnxruntime
 import pytest
@@ -11,10 +13,25 @@ import yaml
 from torch import nn
 from torch.testing import assert_close
 
-from rsdet_blocks import C3K2, FCM, DyT2d
+from rsdet_blocks import (
+    C3K2,
+    FCM,
+    LSK,
+    DyT,
+    DyT2d,
+    insert,
+    replace_layernorm,
+    speed_up_training,
+    use_kernels,
+)
+from rsdet_blocks.catalog import takes_output_width
+from rsdet_blocks.conv import Conv2d
 from rsdet_blocks.integrations import ultralytics as integration
-from rsdet_blocks.integrations.ultralytics.rows import BLOCKS, RowMark
+from rsdet_blocks.integrations.ultralytics import host
+from rsdet_blocks.integrations.ultralytics.names import BLOCKS, OURS
+from rsdet_blocks.integrations.ultralytics.rows import RowMark
 from tests.helpers import assert_same_state, parameter_count, redraw
+from tests.integrations import own_blocks
 from tests.reference.datasets import write_yolo
 
 TRAINING = {"epochs": 1, "imgsz": 64, "batch": 4, "workers": 0, "plots": False, "device": "cpu"}
@@ -25,7 +42,8 @@ def _registered(yolo_class, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     integration.register()
     threads = torch.get_num_threads()
-    yield
+    with mock.patch.dict(BLOCKS):  # which forgets a test's own blocks
+        yield
     torch.set_num_threads(threads)  # the host sets its own
 
 
@@ -40,13 +58,37 @@ def run_python(code, *arguments):
     subprocess.run([sys.executable, "-c", code, *map(str, arguments)], check=True)
 
 
-@pytest.mark.parametrize("name", sorted(BLOCKS))
+@pytest.mark.parametrize("name", sorted(OURS))
 def test_widths_and_repeats_scale_like_the_hosts(name):
-    arguments = [] if "DyT" in name else [1024]
+    arguments = [1024] if takes_output_width(OURS[name]) else []
     layers = parse([-1, 4, name, arguments], [-1, 1, "Conv", [32]], depth=0.5, width=0.25)
-    assert layers[:2](torch.zeros(2, 3, 16, 16)).shape[1] == (16 if "DyT" in name else 128)
+    assert layers[:2](torch.zeros(2, 3, 16, 16)).shape[1] == (128 if arguments else 16)
     assert layers(torch.zeros(2, 3, 16, 16)).shape[1] == 8
     assert len(layers[1].bottlenecks if name == "C3K2" else layers[1]) == 2
+
+
+def test_ones_own_block_and_one_of_timms_scale_in_the_same_way():
+    from timm.layers.cbam import CbamModule
+
+    integration.register(own_blocks.Widening, CbamModule)
+    rows = [-1, 4, "Widening", [1024, {"kernel_size": 3}]], [-1, 1, "CbamModule", []]
+    layers = parse(*rows, [-1, 1, "Conv", [32]], depth=0.5, width=0.25)
+    assert [tuple(block.conv.weight.shape) for block in layers[1]] == [
+        (128, 16, 3, 3),
+        (128, 128, 3, 3),
+    ]
+    assert layers(torch.zeros(2, 3, 16, 16)).shape[1] == 8
+    assert type(layers[2]) is CbamModule
+
+
+def test_a_block_that_would_not_work_is_refused():
+    with pytest.raises(ValueError, match="Conv is the name of another block"):
+        integration.register(own_blocks.Conv)
+    with pytest.raises(TypeError, match="class at the top level of a module"):
+        integration.register(lambda channels: FCM(channels))
+    integration.register(own_blocks.Doubling)
+    with pytest.raises(ValueError, match=r"row 1, Doubling: .* 64 channels, and gives \(1, 128"):
+        parse([-1, 1, "Doubling", []])
 
 
 def test_options_and_an_unstated_width():
@@ -216,10 +258,15 @@ def test_the_hosts_fuse_and_export(yolo_class):
 
 
 def test_a_launched_worker_trains_and_a_new_process_reloads(yolo_class, tmp_path):
-    """Neither child calls `register` itself."""
+    """Neither child calls `register` itself. One block is defined in the user's script."""
     from ultralytics.models.yolo.detect import DetectionTrainer
     from ultralytics.utils import dist, torch_utils
 
+    script = "import torch\nclass Mine(torch.nn.PReLU): pass\n"
+    exec(script, defined := {"__name__": "__main__"})
+    integration.register(defined["Mine"])
+    plan = Path(integration.example())
+    plan.write_text(plan.read_text().replace("1, FCM, [512]", "1, Mine, []"))
     settings = TRAINING | {"data": str(write_yolo(tmp_path / "data")), "project": str(tmp_path)}
     trainer = DetectionTrainer(
         overrides=settings | {"model": integration.example(), "exist_ok": True}
@@ -227,10 +274,11 @@ def test_a_launched_worker_trains_and_a_new_process_reloads(yolo_class, tmp_path
     torch_utils.unset_deterministic()  # the trainer turned it on for the whole process
     subprocess.run([sys.executable, dist.generate_ddp_file(trainer)], check=True)
     run_python(
-        "import sys; from ultralytics import YOLO\n"
+        f"{script}import sys; from ultralytics import YOLO\n"
         "model = YOLO(sys.argv[1])\n"
         "assert type(model.model.model[2]).__name__ == 'FCM'\n"
-        f"model.train(**{settings}); model.val(project=sys.argv[2], plots=False)",
+        f"model.train(**{settings}); assert type(model.model.model[12]) is Mine\n"
+        "model.val(project=sys.argv[2], plots=False)",
         trainer.last,
         tmp_path,
     )
@@ -308,3 +356,74 @@ def test_a_dynamic_row_starts_as_the_conv_that_it_replaces(yolo_class, trained):
     model, images = yolo_class("yolo11n-mine.yaml"), torch.rand(2, 3, 64, 64)
     assert integration.load_weights(model, "trained.pt") == {}
     assert_close(neck_maps(model.model, images), neck_maps(trained, images), rtol=1e-4, atol=1e-4)
+
+
+@pytest.fixture
+def train(tmp_path):
+    from ultralytics.utils.torch_utils import unset_deterministic
+
+    data = str(write_yolo(tmp_path / "data"))
+    yield lambda model, **more: model.train(**TRAINING, data=data, project=str(tmp_path), **more)
+    unset_deterministic()
+
+
+def test_dyt_survives_the_training_of_an_rtdetr(train):
+    from ultralytics import RTDETR
+
+    rows = [[-1, 1, "Conv", [16, 3, 4]], [-1, 1, "AIFI", [16, 2]]]
+    head = [[[1], 1, "RTDETRDecoder", ["nc", 16, 10, 2, 2, 1, 16]]]
+    Path("tiny.yaml").write_text(yaml.safe_dump({"nc": 2, "backbone": rows, "head": head}))
+    model = RTDETR("tiny.yaml")
+    names = replace_layernorm(model.model)
+    train(model, pretrained=False)
+    assert len(names) == 6
+    assert [name for name, part in model.model.named_modules() if type(part) is DyT] == names
+    assert decays(model.model.requires_grad_())[model.model.model[1].norm1.alpha] == 0
+
+
+def test_an_inserted_block_survives_training_fusing_and_rebuilding(yolo_class, train):
+    rows = [[-1, 1, "Conv", [16, 3, 2]], [-1, 2, "Conv", [16, 3, 2]], [-1, 1, "FCM", []]]
+    plan = {"nc": 2, "backbone": rows, "head": [[[2], 1, "Detect", ["nc"]]]}
+    Path("tiny.yaml").write_text(yaml.safe_dump(plan))
+    model, images = yolo_class("tiny.yaml"), torch.rand(1, 3, 64, 64)
+    insert(model.model, FCM, after="model.0", example=images)
+    nn.init.constant_(insert(model.model, LSK, after="model.1", example=images).near.bias, 3)
+    use_kernels(speed_up_training(model.model))
+    with pytest.raises(ValueError, match="resume reads the checkpoint again"):
+        train(model, resume=True)
+    train(model, optimizer="AdamW", nbs=4, warmup_epochs=0)
+
+    first, second, third, _ = model.model.model
+    assert first.inserted.gain.weight.any()
+    assert_close(second.inserted.block.near.bias, torch.full([16], 3.0), rtol=0, atol=0.1)
+    assert (type(first.conv), third.uses_kernel) == (Conv2d, True)
+    rebuilt = type(model.model)(yaml.safe_load(yaml.safe_dump(model.model.yaml)), verbose=False)
+    rebuilt.load_state_dict(redraw(model.model).state_dict())
+    assert_close(
+        model.model.fuse(verbose=False)(images)[0], rebuilt.eval()(images)[0], rtol=1e-3, atol=1e-3
+    )
+
+
+def test_insert_names_the_way_that_works(yolo_class):
+    model, images = small_model(), torch.rand(1, 3, 64, 64)
+    with pytest.raises(ValueError, match=r"'model\.0\.conv' can't take a block.*: model\.0$"):
+        insert(model, FCM, after="model.0.conv", example=images)
+    with pytest.raises(TypeError, match="write a subclass"):
+        insert(model, lambda channels: FCM(channels), after="model.0", example=images)
+    with pytest.raises(ValueError, match=r"the network itself, model\.model"):
+        insert(yolo_class("yolo11n.yaml"), FCM, after="model.model.0", example=images)
+
+
+def test_workers_that_would_read_the_old_file_are_refused(yolo_class):
+    """As those of 8.3 do, whose launcher writes a script and nothing beside it."""
+    model = yolo_class("yolo11n.yaml")
+    insert(model.model, FCM, after="model.4", example=torch.rand(1, 3, 64, 64))
+    model.save("changed.pt")
+    Path("worker.py").touch()
+    trainer = SimpleNamespace(
+        model=yolo_class("changed.pt").model, args=SimpleNamespace(model="changed.pt")
+    )
+    host._write_worker_script(lambda _: "worker.py", trainer)
+    trainer.args.model = "yolo11n.yaml"
+    with pytest.raises(ValueError, match=r"call model\.save"):
+        host._write_worker_script(lambda _: "worker.py", trainer)

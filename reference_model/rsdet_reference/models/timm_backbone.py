@@ -88,7 +88,7 @@ class TimmBackbone(nn.Module):
 
 def _folded(conv: nn.Conv2d, norm: nn.Module) -> tuple[nn.Module, nn.Module]:
     """The convolution with the norm's work, and what is left of the norm."""
-    if type(norm) is not BatchNormAct2d:
+    if type(norm) is not BatchNormAct2d or norm._forward_hooks:
         return fold_norm(conv, norm)
     bare = nn.BatchNorm2d(norm.num_features, norm.eps, device="meta").eval()
     bare.load_state_dict(norm.state_dict(), strict=False, assign=True)

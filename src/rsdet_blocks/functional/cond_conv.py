@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rsdet_blocks.functional.conv import conv2d
-from rsdet_blocks.functional.dispatch import batch_is_free, counted, eager_on_cpu, is_channels_last
+from rsdet_blocks.functional.conv import conv2d, side_by_side
+from rsdet_blocks.functional.dispatch import batch_is_free, counted, is_channels_last, large_on_cpu
 from rsdet_blocks.functional.patches import patches, times_patches
 
 _LARGE_IMAGE = 2**17  # values, from which interleaving the images costs more than a call for each
@@ -31,8 +31,8 @@ def cond_conv2d(
     axis. The other arguments are those of `F.conv2d`.
     """
     geometry = stride, padding, dilation, groups
-    if weight.shape[-1] == 1 and padding == 0 and groups == 1:
-        y = _pointwise(x if stride == 1 else x[:, :, ::stride, ::stride], routing, weight)
+    if weight.shape[-1] == 1 and padding == 0 and (groups == 1 or weight.shape[1] > 1):
+        y = _pointwise(x if stride == 1 else x[:, :, ::stride, ::stride], routing, weight, groups)
     elif counted():
         y = _by_patches(x, routing, weight, geometry)
     elif not batch_is_free(x) and x.shape[0] > 0:
@@ -53,30 +53,31 @@ def _mixed(routing: Tensor, weight: Tensor) -> Tensor:
     return mixed.view(-1, rows, columns, inputs).permute(0, 3, 1, 2)
 
 
-def _pointwise(x: Tensor, routing: Tensor, weight: Tensor) -> Tensor:
-    """A matrix product, turned so that the result keeps the layout."""
+def _pointwise(x: Tensor, routing: Tensor, weight: Tensor, groups: int) -> Tensor:
+    """A matrix product. Without groups it is turned so that the result keeps the layout."""
     batch, channels, height, width = x.shape
-    outputs = weight.shape[0] // routing.shape[1]
-    kernels = routing.mm(weight.reshape(-1, outputs * channels)).view(batch, outputs, channels)
-    if is_channels_last(x):
+    outputs, inputs = weight.shape[0] // routing.shape[1], channels // groups
+    kernels = routing.mm(weight.reshape(-1, outputs * inputs))
+    kernels = kernels.view(batch * groups, outputs // groups, inputs)
+    if groups == 1 and is_channels_last(x):
         y = x.permute(0, 2, 3, 1).flatten(1, 2).bmm(kernels.transpose(1, 2))
         return y.view(batch, height, width, outputs).permute(0, 3, 1, 2)
-    return kernels.bmm(x.flatten(2)).view(batch, outputs, height, width)
+    y = kernels.bmm(x.reshape(batch * groups, inputs, height * width))
+    return y.view(batch, outputs, height, width)
 
 
 def _by_groups(x: Tensor, kernels: Tensor, geometry: tuple[int, int, int, int]) -> Tensor:
     batch, channels, height, width = x.shape
     if not is_channels_last(x):
-        y = _conv(x.reshape(1, -1, height, width), kernels.contiguous(), geometry, batch)
-        return y.view(batch, -1, y.shape[2], y.shape[3])
+        y = _conv(x if batch == 1 else side_by_side(x), kernels.contiguous(), geometry, batch)
+        return y if batch == 1 else y.view(batch, -1, y.shape[2], y.shape[3])
     if batch == 1:
         return _conv(x, kernels, geometry, 1)
     if not torch.jit.is_scripting():
-        if eager_on_cpu(x) and channels * height * width >= _LARGE_IMAGE:
+        if large_on_cpu(x) and channels * height * width >= _LARGE_IMAGE:
             pairs = zip(x.split(1), kernels.chunk(batch), strict=True)
             return torch.cat([_conv(image, kernel, geometry, 1) for image, kernel in pairs])
-    side_by_side = x.permute(2, 3, 0, 1).reshape(1, height, width, -1).permute(0, 3, 1, 2)
-    y = _conv(side_by_side, kernels, geometry, batch)
+    y = _conv(side_by_side(x), kernels, geometry, batch)
     y = y.permute(0, 2, 3, 1).reshape(y.shape[2], y.shape[3], batch, -1)
     return y.permute(2, 0, 1, 3).contiguous().permute(0, 3, 1, 2)
 

@@ -1,8 +1,9 @@
-"""A convolution whose gradient for the kernel is faster on a CPU than torch's own.
+"""A convolution that avoids the slow cases of torch's own on a CPU.
 
-- Above 3×3, torch takes up to 25 times as long for a depthwise kernel's gradient as for the forward
-  pass. That gradient is itself a depthwise convolution, of the input by the output's gradient.
-- In 16 bits, torch's depthwise gradients are fast only up to 3×3 at stride 1. Others stay in fp32.
+- Wider than 3, a depthwise kernel's gradient takes up to 25 times as long as the forward pass. That
+  gradient is itself a depthwise convolution, of the input by the output's gradient.
+- In 16 bits, depthwise gradients are slow at a stride too. Ours are computed in fp32.
+- A depthwise convolution is ten times slower with wide padding than on a map that is padded first.
 - With AVX2, the gradient of a dense kernel on channels-last maps takes up to five times as long as
   the forward pass. A matrix product over patches, in bands that fit the cache, takes little longer.
 """
@@ -14,11 +15,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rsdet_blocks.functional.dispatch import eager_on_cpu, is_channels_last, matmul_is_wrapped
+from rsdet_blocks.functional.dispatch import is_channels_last, large_on_cpu, matmul_is_wrapped
 from rsdet_blocks.functional.patches import patches, times_patches
 
 _AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
 _BAND = 2**19  # values
+_WIDEST_PADDING = 5
 
 Pair = tuple[int, int]
 
@@ -38,23 +40,41 @@ def conv2d(
             cells = patches(x, [*weight.shape[2:]], stride, padding, dilation)
             y = times_patches(weight.reshape(1, groups, -1, weight[0].numel()), cells)
             return y if bias is None else y + bias[:, None, None]
-        if torch.is_grad_enabled() and eager_on_cpu(x) and weight.requires_grad and x.ndim == 4:
-            return _learning(x, weight, bias, stride, padding, dilation, groups)
+        if large_on_cpu(x) and x.ndim == 4:
+            return _on_cpu(x, weight, bias, stride, padding, dilation, groups)
     return F.conv2d(x, weight, bias, stride, padding, dilation, groups)
 
 
-def _learning(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
-    stride, _, dilation, groups = geometry
-    outputs, inputs, height, width = weight.shape
-    autocast = torch.is_autocast_enabled("cpu") and weight.dtype != torch.float64
-    dtype = torch.get_autocast_dtype("cpu") if autocast else x.dtype
-    if groups == outputs > inputs == 1:
-        own = max(height, width) > 3 or (dtype.itemsize < 4 and max(stride) > 1)
-    else:
-        dense = groups == max(dilation) == 1 and height * width > 1
-        own = _AVX2 and dense and dtype.itemsize >= 4 and is_channels_last(x)
-    if own and x.numel():
-        return _Convolution.apply(x, weight, bias, geometry, dtype)
+def side_by_side(x: Tensor) -> Tensor:
+    """(1, B·C, H, W): the images' channels as those of one image, in the same layout."""
+    _, _, height, width = x.shape
+    if is_channels_last(x):
+        return x.permute(2, 3, 0, 1).reshape(1, height, width, -1).permute(0, 3, 1, 2)
+    return x.reshape(1, -1, height, width)
+
+
+def _on_cpu(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    if weight.requires_grad and torch.is_grad_enabled():
+        stride, _, dilation, groups = geometry
+        outputs, inputs, height, width = weight.shape
+        autocast = torch.is_autocast_enabled("cpu") and weight.dtype != torch.float64
+        dtype = torch.get_autocast_dtype("cpu") if autocast else x.dtype
+        if groups == outputs > inputs == 1:
+            own = width > 3 or (dtype.itemsize < 4 and max(stride) > 1)
+        else:
+            dense = groups == max(dilation) == 1 and height * width > 1
+            own = _AVX2 and dense and dtype.itemsize >= 4 and is_channels_last(x)
+        if own:
+            return _Convolution.apply(x, weight, bias, geometry, dtype)
+    return _convolve(x, weight, bias, *geometry)
+
+
+def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    stride, (rows, columns), dilation, groups = geometry
+    slow = max(dilation) > 1 or not is_channels_last(x)
+    if weight.shape[1] == 1 and columns > _WIDEST_PADDING and slow:
+        padded = F.pad(x, (columns, columns, rows, rows))
+        return F.conv2d(padded, weight, bias, stride, 0, dilation, groups)
     return F.conv2d(x, weight, bias, *geometry)
 
 
@@ -66,10 +86,10 @@ class _Convolution(torch.autograd.Function):
         ctx.save_for_backward(x, weight)
         ctx.geometry = geometry
         if dtype.itemsize >= 4:
-            return F.conv2d(x, weight, bias, *geometry)
+            return _convolve(x, weight, bias, *geometry)
         with torch.autocast("cpu", enabled=False):
             bias = None if bias is None else bias.float()
-            return F.conv2d(x.float(), weight.float(), bias, *geometry).to(dtype)
+            return _convolve(x.float(), weight.float(), bias, *geometry).to(dtype)
 
     @staticmethod
     @torch.autocast("cpu", enabled=False)
@@ -77,21 +97,26 @@ class _Convolution(torch.autograd.Function):
         dtype = torch.promote_types(dy.dtype, torch.float32)
         x, weight, dy = (tensor.to(dtype) for tensor in (*ctx.saved_tensors, dy))
         *sizes, groups = ctx.geometry
-        dx = None
-        if ctx.needs_input_grad[0]:
-            rest = False, [0, 0], groups, [True, False, False]
-            dx = torch.ops.aten.convolution_backward(dy, x, weight, None, *sizes, *rest)[0]
+        dx = _input_gradient(x, dy, weight, *ctx.geometry) if ctx.needs_input_grad[0] else None
         gradient = _dense_gradient if groups == 1 else _depthwise_gradient
         d_bias = dy.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None
         return dx, gradient(x, dy, weight.shape[2:], *sizes), d_bias, None, None
+
+
+def _input_gradient(x: Tensor, dy: Tensor, weight: Tensor, *geometry: Any) -> Tensor:
+    stride, _, dilation, groups = geometry
+    if max(dilation) > max(stride) == 1 and dy.shape == x.shape:  # depthwise; torch's own is slow
+        return _convolve(dy, weight.flip(2, 3), None, *geometry)
+    rest = False, [0, 0], groups, [True, False, False]
+    return torch.ops.aten.convolution_backward(dy, x, weight, None, *geometry[:3], *rest)[0]
 
 
 def _depthwise_gradient(
     x: Tensor, dy: Tensor, size: Sequence[int], stride: Pair, padding: Pair, dilation: Pair
 ) -> Tensor:
     """Each channel of each image is one group. Stride and dilation change places."""
-    planes, kernels = x.contiguous().flatten(0, 1)[None], dy.contiguous().flatten(0, 1)[:, None]
-    each = F.conv2d(planes, kernels, None, dilation, padding, stride, len(kernels))
+    kernels = dy.contiguous().flatten(0, 1)[:, None]
+    each = _convolve(side_by_side(x), kernels, None, dilation, padding, stride, len(kernels))
     return each[0, :, None, : size[0], : size[1]].unflatten(0, x.shape[:2]).sum(0)
 
 

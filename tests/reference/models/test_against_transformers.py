@@ -11,7 +11,7 @@ from rsdet_reference import build_model
 from rsdet_reference.boxes import Objects
 from rsdet_reference.models.detr import model as detr_model
 from rsdet_reference.models.detr import published
-from rsdet_reference.models.detr.coder import Predictions, ShareCoder, Target
+from rsdet_reference.models.detr.coder import NormalizedBoxCoder, Predictions, Target
 from rsdet_reference.models.detr.denoising import make_noisy_queries
 from rsdet_reference.models.detr.geometry import (
     iou_and_giou,
@@ -20,7 +20,7 @@ from rsdet_reference.models.detr.geometry import (
 )
 from rsdet_reference.models.detr.loss import detr_losses
 
-CODER = ShareCoder(torch.ones(2))
+CODER = NormalizedBoxCoder(torch.ones(2))
 KINDS = {"class": "loss_vfl", "l1": "loss_bbox", "giou": "loss_giou"}
 
 

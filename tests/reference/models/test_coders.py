@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from rsdet_blocks.query_boxes import around
 from rsdet_reference.boxes import Objects
-from rsdet_reference.models.detr.coder import RelativeCoder, ShareCoder
+from rsdet_reference.models.detr.coder import NormalizedBoxCoder, RelativeCoder
 from rsdet_reference.models.detr.oriented_coder import OrientedCoder
 from tests.reference.rotated import rectangle, scattered
 
@@ -17,7 +18,7 @@ def code_of(*corners):
     return ORIENTED.encode(Objects.of(torch.stack(corners), torch.zeros(len(corners))))
 
 
-@pytest.mark.parametrize("kind", [ShareCoder, RelativeCoder, OrientedCoder])
+@pytest.mark.parametrize("kind", [NormalizedBoxCoder, RelativeCoder, OrientedCoder])
 def test_boxes_come_back_and_zero_steps_change_nothing(kind):
     coder, objects = kind(SIDES), scattered(50).shifted(40, 40)
     objects = objects if kind is OrientedCoder else objects.upright()
@@ -72,7 +73,7 @@ def test_the_gaussian_overlap_follows_that_of_polygons():
 def test_sampling_points_lie_along_a_rotated_box():
     corners = rectangle(100, 90, 80, 8, 45)
     offsets = 0.7 * (torch.rand(200, 2) - 0.5)
-    points = ORIENTED.around(code_of(corners), offsets) * SIDES - torch.tensor([100, 90])
+    points = around(ORIENTED.as_shares(code_of(corners)), offsets) * SIDES - torch.tensor([100, 90])
     along, across = (points @ torch.tensor([[1.0, -1], [1, 1]]) / 2**0.5).abs().amax(dim=0)
     assert 25 < along < 40
     assert across < 4

@@ -3,16 +3,16 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from rsdet_blocks import OverlapHint
 from rsdet_reference import InputError, build_model, model_info
 from rsdet_reference.boxes import Objects
-from rsdet_reference.models.detr.coder import Predictions, ShareCoder, Target
+from rsdet_reference.models.detr.coder import NormalizedBoxCoder, Predictions, Target
 from rsdet_reference.models.detr.denoising import make_noisy_queries
 from rsdet_reference.models.detr.geometry import to_corners
 from rsdet_reference.models.detr.matcher import match_one_to_one, match_several
-from rsdet_reference.models.detr.overlap_hint import OverlapHint
 from tests.helpers import parameter_count, redraw
 
-CODER = ShareCoder(torch.ones(2))
+CODER = NormalizedBoxCoder(torch.ones(2))
 SWITCHES = {"E": "eucb", "D": "dyconv", "C": "c3k2", "F": "fcm", "T": "dyt"}
 ABLATION = {
     "": 20_094_584,
@@ -146,4 +146,4 @@ def test_a_step_copies_its_matching_costs_to_the_host_once(monkeypatch):
 def test_the_overlap_hint_looks_only_at_better_queries():
     hint, noisy = OverlapHint(4), boxes_at(0.4)
     boxes = torch.cat([noisy, boxes_at(0.4, 0.8, 0.41, 0.91)])[None]  # IoUs of 0.90 and 0.29
-    assert_close(hint(boxes, CODER, ranked=4)[0], hint.weight[[0, 0, 0, 9, 2]])
+    assert_close(hint(boxes, ranked=4)[0], hint.weight[[0, 0, 0, 9, 2]])

@@ -61,8 +61,8 @@ class BoxCoder(ABC):
         """For denoising: a little off, or too far off to count where `far` is 1."""
 
     @abstractmethod
-    def around(self, boxes: Tensor, offsets: Tensor) -> Tensor:
-        """Points as shares of the input, from offsets in units of each box's own sides."""
+    def as_shares(self, boxes: Tensor) -> Tensor:
+        """In the four or six numbers that `DeformableAttention` and `CloseLook` take."""
 
     @abstractmethod
     def described(self, boxes: Tensor) -> Tensor:
@@ -79,7 +79,7 @@ class BoxCoder(ABC):
         return Fit(self.distance(boxes, true), *self.overlaps(boxes, true))
 
 
-class ShareCoder(BoxCoder):
+class NormalizedBoxCoder(BoxCoder):
     """RT-DETR's: centre, width and height as shares of the input, with steps in their logits."""
 
     def encode(self, objects: Objects) -> Tensor:
@@ -101,9 +101,8 @@ class ShareCoder(BoxCoder):
     def disturbed(self, boxes: Tensor, far: Tensor) -> Tensor:
         return from_corners(_edges_moved(boxes, far, 0.5).clamp(0, 1)).clamp(1e-5, 1 - 1e-5)
 
-    def around(self, boxes: Tensor, offsets: Tensor) -> Tensor:
-        centre, size = boxes.chunk(2, dim=-1)
-        return centre + offsets * size
+    def as_shares(self, boxes: Tensor) -> Tensor:
+        return boxes
 
     def described(self, boxes: Tensor) -> Tensor:
         return boxes
@@ -120,7 +119,7 @@ USUAL_SIDE = 256  # pixels; what sizes are told in, in place of the input's own 
 STEP, LONGEST_STEP = 0.5, 4  # a head's output of 1 moves a box by half of its size
 
 
-class RelativeCoder(ShareCoder):
+class RelativeCoder(NormalizedBoxCoder):
     """Steps and errors count in units of the box's own size, so a small box weighs like any other.
 
     Nothing depends on the input's size, so the model can learn on crops and then see whole images.

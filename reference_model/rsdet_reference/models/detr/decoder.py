@@ -2,13 +2,11 @@
 
 from torch import Tensor, nn
 
+from rsdet_blocks import CloseLook, DeformableAttention, OverlapHint
 from rsdet_blocks.transformer import MLP, SelfAttention
-from rsdet_reference.models.detr.close_look import CloseLook
 from rsdet_reference.models.detr.coder import BoxCoder, Predictions
 from rsdet_reference.models.detr.config import DetrConfig
-from rsdet_reference.models.detr.deformable import DeformableAttention
 from rsdet_reference.models.detr.heads import box_head, class_head
-from rsdet_reference.models.detr.overlap_hint import OverlapHint
 
 
 class Decoder(nn.Module):
@@ -40,12 +38,15 @@ class Decoder(nn.Module):
         predictions = []
         for depth, layer in enumerate(self.layers):
             boxes = boxes.detach()
+            shares = coder.as_shares(boxes)
             if self.hint is not None:
-                queries = queries + self.hint(boxes, coder, ranked)
+                own = boxes[:, -ranked:]
+                overlaps, _ = coder.overlaps(own[:, :, None], own[:, None])
+                queries = queries + self.hint(boxes, ranked, overlaps)
             if detail is not None:
-                queries = queries + self.looks[depth](boxes, coder, detail)
+                queries = queries + self.looks[depth](shares, detail)
             position = self.position(coder.described(boxes).to(queries.dtype))
-            queries = layer(queries, position, boxes, coder, memory, visible)
+            queries = layer(queries, position, shares, memory, visible)
             boxes = coder.moved(boxes, self.box_heads[depth](queries))
             predictions.append(Predictions(self.class_heads[depth](queries), boxes))
         return predictions
@@ -67,10 +68,9 @@ class DecoderLayer(nn.Module):
         x: Tensor,
         position: Tensor,
         boxes: Tensor,
-        coder: BoxCoder,
         memory: list[Tensor],
         visible: Tensor | None,
     ) -> Tensor:
         x = self.attention_norm(x + self.attention(x, position, visible))
-        x = self.deformable_norm(x + self.deformable(x + position, boxes, coder, memory))
+        x = self.deformable_norm(x + self.deformable(x + position, boxes, memory))
         return self.feedforward_norm(x + self.feedforward(x))

@@ -5,23 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rsdet_blocks import DeformableAttention
 from rsdet_blocks.folding import chain, is_linear
-from rsdet_blocks.join import Add, Concatenate
-from rsdet_reference.models.detr.deformable import DeformableAttention
 from rsdet_reference.models.detr.selection import QuerySelection
 
 FusedAttention, FusedSelection = DeformableAttention, QuerySelection  # as older pickles name them
 
 
 class ExactJoin(nn.Module):
-    """The model pads its input, so its levels always fit each other.
+    """Only in older pickles, for what `HybridEncoder.assume_exact_halves` does."""
 
-    In an int8 graph with free sides, OpenVINO computes a padding between them wrongly.
-    """
-
-    def __init__(self, adds: bool) -> None:
-        super().__init__()
-        self.adds = adds
+    adds: bool
 
     def forward(self, resampled: Tensor, x: Tensor) -> Tensor:
         return x + resampled if self.adds else torch.cat([resampled, x], dim=1)
@@ -42,9 +36,3 @@ def merge_input_layers(selection: Any, attentions: list[Any]) -> None:
             attention.value = by_level(attention.value)
         selection.embed[0] = by_level(selection.embed[0])
         selection.inputs = nn.ModuleList(nn.Identity() for _ in inputs)
-
-
-def join_exactly(encoder: nn.Module) -> None:
-    for name, join in list(encoder.named_children()):
-        if type(join) in (Add, Concatenate):
-            encoder.add_module(name, ExactJoin(type(join) is Add))

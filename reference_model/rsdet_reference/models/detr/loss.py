@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from rsdet_blocks.losses import matchability_loss, varifocal_loss
 from rsdet_reference.config.recipe import ClassLoss
 from rsdet_reference.models.detr.coder import BoxCoder, Predictions, Target
 from rsdet_reference.models.detr.denoising import NoisyQueries
@@ -14,8 +14,6 @@ from rsdet_reference.models.detr.matcher import Match, match_one_to_one, match_s
 from rsdet_reference.models.ranks import shared_count
 
 OVERLAP_WEIGHT = 2
-VARIFOCAL_ALPHA, VARIFOCAL_GAMMA = 0.75, 2
-MATCHABILITY_GAMMA = 1.5
 DENSE_CELLS_PER_OBJECT = 6
 
 
@@ -68,20 +66,13 @@ def _set_loss(
     fit = coder.fit(boxes, true_boxes)
 
     # A match should score by its overlap. All else should score 0, and weighs by its error.
-    wanted, scores, hits = (
-        torch.zeros_like(logits),
-        logits.detach().sigmoid(),
-        (images, queries, labels),
-    )
-    if class_loss == "varifocal":
-        weight = VARIFOCAL_ALPHA * scores**VARIFOCAL_GAMMA
-        wanted[hits] = weight[hits] = fit.overlap.detach()
-    else:  # a poor match, as a tiny box often is, counts in full (Huang et al., DEIM, 2025)
-        weight = scores**MATCHABILITY_GAMMA
-        wanted[hits], weight[hits] = fit.overlap.detach() ** MATCHABILITY_GAMMA, 1
+    overlaps, matched = torch.zeros_like(logits), torch.zeros_like(logits, dtype=torch.bool)
+    overlaps[images, queries, labels] = fit.overlap.detach()
+    matched[images, queries, labels] = matched.new_ones(())
+    by_class = varifocal_loss if class_loss == "varifocal" else matchability_loss
 
     sums = {
-        "class": F.binary_cross_entropy_with_logits(logits, wanted, weight, reduction="sum"),
+        "class": by_class(logits, overlaps, reduction="sum", matched=matched),
         "l1": fit.distance.sum(),
         coder.overlap_loss: OVERLAP_WEIGHT * (1 - fit.agreement).sum(),
     }

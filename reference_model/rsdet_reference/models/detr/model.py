@@ -6,24 +6,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rsdet_blocks import HybridEncoder
+from rsdet_blocks import DetailMap, HybridEncoder
 from rsdet_reference.boxes import Detections, Objects
 from rsdet_reference.config import Recipe
 from rsdet_reference.errors import InputError
 from rsdet_reference.models.base import DetectionModel
-from rsdet_reference.models.detr import close_look
-from rsdet_reference.models.detr.close_look import DetailMap
 from rsdet_reference.models.detr.coder import (
     BoxCoder,
+    NormalizedBoxCoder,
     Predictions,
     RelativeCoder,
-    ShareCoder,
     Target,
 )
 from rsdet_reference.models.detr.config import DetrConfig
 from rsdet_reference.models.detr.decoder import Decoder
 from rsdet_reference.models.detr.denoising import make_noisy_queries
-from rsdet_reference.models.detr.fused import join_exactly, merge_input_layers
+from rsdet_reference.models.detr.fused import merge_input_layers
 from rsdet_reference.models.detr.loss import DENSE_CELLS_PER_OBJECT, detr_losses
 from rsdet_reference.models.detr.oriented_coder import OrientedCoder
 from rsdet_reference.models.detr.resnet import ResNetVd
@@ -52,6 +50,7 @@ _LAYERS_BY_OPTION |= {
 }
 MOST_QUERIES = 300  # unless the user asks for more; attention and matching grow with their square
 _LEAST_ON_A_CROP = 40
+_DETAIL_STRIDE = 4
 
 
 class RTDETR(DetectionModel):
@@ -76,10 +75,10 @@ class RTDETR(DetectionModel):
             self.detail = DetailMap(backbone.channels[0], config.width)
 
     @property
-    def _coder(self) -> type[ShareCoder | OrientedCoder]:
+    def _coder(self) -> type[NormalizedBoxCoder | OrientedCoder]:
         if self.config.oriented:
             return OrientedCoder
-        return RelativeCoder if self.config.relative_boxes else ShareCoder
+        return RelativeCoder if self.config.relative_boxes else NormalizedBoxCoder
 
     @property
     def takes_any_shape(self) -> bool:  # type: ignore[override]
@@ -148,10 +147,8 @@ class RTDETR(DetectionModel):
     def fuse_layers(self) -> None:
         layers: Any = self.decoder.layers
         merge_input_layers(self.selection, [layer.deformable for layer in layers])
-        # A user's resampler may be a line off, and full experts export only with the padding.
-        full_experts = self.config.dyconv and not self.config.factorized
-        if self.takes_any_shape and not full_experts and not own_parts(vars(self.config)):
-            join_exactly(self.encoder)
+        if self.takes_any_shape and not own_parts(vars(self.config)):  # theirs may be a line off
+            self.encoder.assume_exact_halves()
         self.to(memory_format=torch.channels_last)
 
     def follow(self, recipe: Recipe) -> None:
@@ -162,7 +159,7 @@ class RTDETR(DetectionModel):
 
 
 def _backbone(config: DetrConfig) -> ResNetVd | TimmBackbone:
-    strides = sorted({*config.strides, *[close_look.STRIDE] * config.close_look})
+    strides = sorted({*config.strides, *[_DETAIL_STRIDE] * config.close_look})
     if config.backbone:
         return TimmBackbone(config.backbone, config.in_channels, strides)
     if strides != [8, 16, 32]:

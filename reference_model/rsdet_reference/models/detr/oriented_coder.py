@@ -61,8 +61,10 @@ class OrientedCoder(BoxCoder):
         steps = (torch.rand_like(boxes) + far) * (2 * torch.randint_like(boxes, 2) - 1)
         return self.moved(boxes, steps * boxes.new_tensor([0.4, 0.4, 0.4, 0.4, 0.4, 1, 1]))
 
-    def around(self, boxes: Tensor, offsets: Tensor) -> Tensor:
-        return (boxes[..., :2] + _in_pixels(boxes, offsets)) / self.sides
+    def as_shares(self, boxes: Tensor) -> Tensor:
+        xx, yy, xy = _symmetric_exp(*boxes[..., 2:5].unbind(dim=-1))
+        sides = torch.stack([xx, xy, xy, yy], dim=-1)
+        return torch.cat([boxes[..., :2], sides], dim=-1) / self.sides.repeat(3)
 
     def described(self, boxes: Tensor) -> Tensor:
         xx, yy, _ = _symmetric_exp(2 * boxes[..., 2], 2 * boxes[..., 3], 2 * boxes[..., 4])

@@ -8,16 +8,9 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from rsdet_blocks import ConvNormAct
-from rsdet_blocks.transformer import xavier_linear
+from rsdet_blocks.transformer import project_levels, xavier_linear
 from rsdet_reference.models.detr.coder import BoxCoder, Predictions
 from rsdet_reference.models.detr.heads import box_head, class_head
-
-
-def project_levels(layer: nn.Module, maps: Sequence[Tensor]) -> list[Tensor]:
-    """Apply a Linear to every cell of every level or, once it is fused, each level's own layer."""
-    if isinstance(layer, nn.ModuleList):
-        return [conv(x) for conv, x in zip(layer, maps, strict=True)]
-    return [layer(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2) for x in maps]
 
 
 class Selection(NamedTuple):

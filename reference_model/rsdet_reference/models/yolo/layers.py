@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from rsdet_blocks.conv_norm_act import YOLO_NORM, ConvNormAct
+from rsdet_blocks import ConvNormAct
 
-conv = partial(ConvNormAct, **YOLO_NORM)
+conv = partial(ConvNormAct, eps=1e-3, momentum=0.03)  # YOLOv5's settings of BatchNorm
 
 
 class Focus(nn.Module):

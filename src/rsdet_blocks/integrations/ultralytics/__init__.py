@@ -27,7 +27,7 @@ def example(name: str = "orsso", scale: str = "n") -> str:
     return path.name
 
 
-def restore_mark(version: int = 1) -> RowMark:
+def restore_mark(version: int = 1, *own_block: type) -> RowMark:
     """Checkpoints name this function, so it must keep its name and place."""
-    register()
-    return RowMark(version)
+    register(*own_block)
+    return RowMark(version, *own_block)

@@ -4,18 +4,24 @@ import copy
 import math
 from typing import Any
 
+import torch
 from torch import nn
 
-import rsdet_blocks
-from rsdet_blocks import C3K2, DyT2d
+from rsdet_blocks import C3K2
+from rsdet_blocks.catalog import takes_output_width
+from rsdet_blocks.integrations.ultralytics import edits
+from rsdet_blocks.integrations.ultralytics.names import BLOCKS, OURS
 from rsdet_blocks.integrations.ultralytics.versions import unsupported
-
-_NAMES = "C3K2 FCM EUCB CondConv2d CondConvDownsample ConvNormAct DyT2d Res2Unit DenseBlock"
-BLOCKS = {name: getattr(rsdet_blocks, name) for name in _NAMES.split()}
-BLOCKS["DyT"] = DyT2d  # rows pass maps, whose channels are not their last axis
+from rsdet_blocks.modes import observing
 
 
 def parse_model(original: Any, d: dict[str, Any], ch: int, verbose: bool = True) -> Any:
+    layers, saved = _parse_rows(original, d, ch, verbose)
+    edits.make_again(layers, d.get(edits.KEY, []))
+    return layers, saved
+
+
+def _parse_rows(original: Any, d: dict[str, Any], ch: int, verbose: bool) -> Any:
     """Have the host build stand-ins for our rows, so that its own rules scale them; then swap."""
     rows = d["backbone"] + d["head"]
     ours = {index: _Row(index, *row) for index, row in enumerate(rows) if row[2] in BLOCKS}
@@ -106,32 +112,45 @@ class _Row:
         block = BLOCKS[self.name]
         if block is C3K2 and "num_blocks" not in self.options:  # as in the host's CSP blocks
             return C3K2(in_channels, out_channels, num_blocks=repeats, **self.options)
-        if block is DyT2d and in_channels != out_channels:
+        outputs = [out_channels] * takes_output_width(block)
+        if not outputs and in_channels != out_channels:
             raise ValueError(f"it can't change the width from {in_channels} to {out_channels}")
         inputs = [in_channels] + [out_channels] * (repeats - 1)
-        outputs = [] if block is DyT2d else [out_channels]
         blocks = [block(width, *outputs, **self.options) for width in inputs]
+        if self.name not in OURS:
+            _require_width(blocks[0], in_channels, out_channels)
         return blocks[0] if repeats == 1 else nn.Sequential(*blocks)
+
+
+def _require_width(block: nn.Module, in_channels: int, out_channels: int) -> None:
+    """The next row is built for that width, and would fail with a message about itself."""
+    with observing(block):
+        y = block(torch.zeros(1, in_channels, 32, 32))
+    if not isinstance(y, torch.Tensor) or y.ndim != 4 or y.shape[1] != out_channels:
+        found = tuple(y.shape) if isinstance(y, torch.Tensor) else f"a {type(y).__name__}"
+        raise ValueError(f"it must give one map of {out_channels} channels, and gives {found}")
 
 
 def as_row(layer: Any, index: int, source: int, name: str) -> nn.Module:
     """Give one of our layers the attributes that the host expects of a row."""
-    layer.i, layer.f, layer.type = index, source, f"rsdet_blocks.{name}"
+    own = None if name in OURS else BLOCKS[name]
+    layer.i, layer.f = index, source
+    layer.type = f"{own.__module__ if own else 'rsdet_blocks'}.{name}"
     layer.np = sum(parameter.numel() for parameter in layer.parameters())
-    layer.rsdet_row = RowMark()
+    layer.rsdet_row = RowMark(own_block=own)
     return layer
 
 
 class RowMark:
     """Marks our rows. Loading one registers the blocks, which training a checkpoint needs."""
 
-    def __init__(self, version: int = 2) -> None:
-        self.version = version
+    def __init__(self, version: int = 2, own_block: type | None = None) -> None:
+        self.version, self.own_block = version, own_block
 
     def __reduce__(self) -> tuple[Any, ...]:
         from rsdet_blocks.integrations.ultralytics import restore_mark
 
-        return restore_mark, (self.version,)
+        return restore_mark, (self.version, *filter(None, [self.own_block]))
 
 
 def _log(layers: Any) -> None:

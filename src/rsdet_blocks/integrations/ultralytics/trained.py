@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from rsdet_blocks import CondConv2d, CondConvDownsample
+from rsdet_blocks.integrations.ultralytics import edits
 from rsdet_blocks.integrations.ultralytics.host import register
 from rsdet_blocks.integrations.ultralytics.rows import absolute, as_row, read_later
 
@@ -53,6 +54,7 @@ def add_blocks(
     if not any(isinstance(part, nn.BatchNorm2d) for part in model.modules()):
         raise ValueError(f"{weights} is fused; give a checkpoint that training wrote")
 
+    model.yaml.pop(edits.KEY, None)  # it goes by the old rows, and is written again on loading
     old_rows = model.yaml["backbone"] + model.yaml["head"]
     rows: list[Any] = []
     origins: list[Any] = []  # the trained layer that each row comes from
@@ -99,6 +101,8 @@ def _in_place_of(
     row: list[Any], layer: Any, eucb: bool, dyconv: bool, residual: bool
 ) -> list[Any] | None:
     """The repeats, name and arguments of our row for one of the host's, if we have one."""
+    if hasattr(layer, "inserted"):  # which would be lost with its row
+        return None
     if eucb and type(layer) is nn.Upsample:
         same = {"residual": True, "mode": layer.mode} if residual else {}
         return [1, "EUCB", [{"scale_factor": round(layer.scale_factor), **same}]]  # type: ignore[arg-type]
