@@ -29,6 +29,8 @@ class C3K2(Block):
     torch.Size([2, 32, 10, 10])
     """
 
+    job = "fusion"
+
     def __init__(
         self,
         in_channels: int,
@@ -63,3 +65,11 @@ class C3K2(Block):
             y = y + bottleneck(y)
             maps.append(y)
         return self.merge(torch.cat(maps, dim=1))
+
+    @property
+    def in_channels(self) -> int:
+        return self.expand.in_channels
+
+    @property
+    def out_channels(self) -> int:
+        return self.merge.out_channels

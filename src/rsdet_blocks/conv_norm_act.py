@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from rsdet_blocks.activation import Activation, make_activation
 from rsdet_blocks.block import Block, Device, Placement, output_width
 from rsdet_blocks.checks import check_divides, check_int, check_odd
+from rsdet_blocks.folding import fold_own_norm
 from rsdet_blocks.norm import Norm, make_norm
 
 
@@ -29,6 +30,8 @@ class ConvNormAct(Block):
     >>> ConvNormAct(8, 16, kernel_size=3, stride=2)(torch.randn(2, 8, 9, 9)).shape
     torch.Size([2, 16, 5, 5])
     """
+
+    job = "convolutions"
 
     def __init__(
         self,
@@ -67,3 +70,14 @@ class ConvNormAct(Block):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.act(self.norm(self.conv(x)))
+
+    @property
+    def in_channels(self) -> int:
+        return self.conv.in_channels
+
+    @property
+    def out_channels(self) -> int:
+        return self.conv.out_channels
+
+    def fuse_layers(self) -> None:
+        fold_own_norm(self)
