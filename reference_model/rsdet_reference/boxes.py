@@ -234,7 +234,8 @@ class Detections(Shapes):
 
 def _like(boxes: Tensor, values: Sequence[Any]) -> Tensor:
     """Boxes of whole numbers must not round what they are multiplied by."""
-    return torch.tensor(values, dtype=torch.result_type(boxes, 1.0), device=boxes.device)
+    own = torch.tensor(values, dtype=torch.result_type(boxes, 1.0))
+    return own.to(boxes.device, non_blocking=True)  # or the host would wait for a GPU
 
 
 def _shared_areas(a: Tensor, b: Tensor) -> Tensor:

@@ -11,7 +11,8 @@ from torch import Tensor
 
 def corners_of(boxes: Tensor) -> Tensor:
     """Clockwise on the screen, from the top left."""
-    return boxes[..., [0, 1, 2, 1, 2, 3, 0, 3]].unflatten(-1, (4, 2))
+    x1, y1, x2, y2 = boxes.unbind(dim=-1)
+    return torch.stack([x1, y1, x2, y1, x2, y2, x1, y2], dim=-1).unflatten(-1, (4, 2))
 
 
 def hulls_of(corners: Tensor) -> Tensor:
@@ -20,7 +21,7 @@ def hulls_of(corners: Tensor) -> Tensor:
 
 def sides_of(corners: Tensor) -> Tensor:
     """(N, 2, 2): the vectors from the first corner to the second, and from there to the third."""
-    return (corners[:, 1:3] - corners[:, :2] + corners[:, 2:] - corners[:, [3, 0]]) / 2
+    return (corners[:, 1:3] - corners[:, :2] + corners[:, 2:] - corners.roll(1, 1)[:, :2]) / 2
 
 
 def areas_of(corners: Tensor) -> Tensor:

@@ -104,7 +104,7 @@ def ablate(
     times = json.loads(file.read_text()) if (file := out / "latency.json").exists() else {}
     if times.keys() != scored.keys():
         trusted = [*(options.trust or ()), *(m for v in variants.values() for m in modules_of(v))]
-        load = partial(Detector.load, device=options.device, trust=trusted)
+        load = partial(_load, options=options, trusted=trusted)
         write_json(file, times := latencies({k: load(f.weights) for k, f in scored.items()}))
     return _save(out, report, runs, times)
 
@@ -144,7 +144,7 @@ def _one_run(
     if not folder.is_finished():
         return {}
     trusted = [*modules_of(given(options) | choices), *(options.trust or ())]
-    detector = Detector.load(weights, device=options.device, trust=trusted)
+    detector = _load(weights, options, trusted)
     scores, card = average_precisions(detector, dataset, dataset.split(split)), detector.card
     cost = count(card.build(), torch.zeros(1, card.bands.channels, card.size, card.size))
     result = {name: scores[name] for name in (*METRICS, "AP75", "APm", "APl")}
@@ -152,6 +152,10 @@ def _one_run(
     write_json(folder.result, result)
     folder.checkpoint.unlink()  # three times the weights, and of no more use
     return result
+
+
+def _load(weights: Path, options: Any, trusted: list[str]) -> Detector:
+    return Detector.load(weights, device=options.device, precision=options.precision, trust=trusted)
 
 
 def _save(

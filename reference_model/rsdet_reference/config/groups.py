@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from rsdet_reference.errors import InputError, require_at_least
 
@@ -24,8 +24,8 @@ class TrainOptions:
     Parameters
     ----------
     model
-        aerial-detr (the default on a CPU), aerial-detr-light, orsso-detr (on a GPU),
-        orsso-detr-small, orsso-detr-nano, rtdetr-r18, i-yolo-v5 or yolov5s.
+        aerial-detr (the default), aerial-detr-light, orsso-detr, orsso-detr-small,
+        orsso-detr-nano, rtdetr-r18, i-yolo-v5 or yolov5s.
     init
         Starting weights: coco, coco-o365, none, a file, or a timm model such as resnet18.a1_in1k.
     recipe
@@ -197,8 +197,12 @@ class DetectorOptions(TrustOptions):
         The pixels that neighbouring tiles share; by default a fifth of the tile.
     bands
         Where the model's bands lie in these images, such as 4 3 2, if not as in training.
+    views
+        Average over 2, 4 or 8 flipped and turned views of each image, in as many times the time.
     device
         cpu, cuda or cuda:N; by default a GPU if there is one.
+    precision
+        By default mixed on a GPU and on a CPU with native bf16, and else 32-true.
     """
 
     size: int | None = None
@@ -207,9 +211,15 @@ class DetectorOptions(TrustOptions):
     tile: int | None = None
     overlap: int | None = None
     bands: Sequence[int] | None = None
+    views: int = 1
     device: str | None = None
+    precision: Precision | None = None
 
     def __post_init__(self) -> None:
+        if self.views not in (1, 2, 4, 8):
+            raise InputError(f"views must be 1, 2, 4 or 8, got {self.views}")
+        if self.precision not in (None, *get_args(Precision)):
+            raise InputError(f"precision must be one of {get_args(Precision)}: {self.precision!r}")
         require_at_least(32, size=self.size, tile=self.tile or None)
         check_sides(self.size, self.tile)
         require_at_least(1, queries=self.queries)

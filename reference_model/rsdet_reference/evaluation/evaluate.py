@@ -187,8 +187,9 @@ def find_candidates(detector: Detector, data: Dataset, samples: list[Sample]) ->
     """What the detector finds in each image, with the dataset's labels."""
     to_dataset, found = _label_map(detector, data, samples), []
     with progress_bar() as bar:
+        ahead = detector.ahead([sample.path for sample in samples], None)
         for sample in bar.track(samples, description="Scoring"):
-            own = detector.candidates(sample.path, sample.region)
+            own = detector.run(sample.path, None, next(ahead), sample.region)
             labels = to_dataset[own.labels]
             found.append(replace(own, labels=labels).select(labels >= 0))
     return found

@@ -57,7 +57,9 @@ def export(
         raise InputError("--int8 calibrates on training images; name their dataset with --data")
     path = _destination(Path(weights), out, format, int8)
     refuse_to_replace([path, path.with_suffix(".bin")] if path.suffix == ".xml" else [path])
-    detector = Detector.load(weights, size=size, queries=queries, device="cpu", trust=trust)
+    detector = Detector.load(
+        weights, size=size, queries=queries, device="cpu", precision="32-true", trust=trust
+    )
     if not isinstance(model := detector.model, DetectionModel):
         raise InputError(f"{weights} is exported already; give a training run's weights")
     card = replace(detector.card, config=detector.card.config | {"queries": model.config.queries})

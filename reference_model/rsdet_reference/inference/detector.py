@@ -1,42 +1,28 @@
 """A trained model with its class names and preprocessing."""
 
 import os
-from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch import Tensor
 
-from rsdet_blocks import fuse
 from rsdet_reference.boxes import Detections
 from rsdet_reference.config import DetectorOptions
 from rsdet_reference.devices import pick_device
 from rsdet_reference.errors import InputError
 from rsdet_reference.geo.regions import Region, holds, windows_on
 from rsdet_reference.imagery import ImageLike, Scene, Shape, Window, open_scene
-from rsdet_reference.imagery.nodata import on_data
-from rsdet_reference.imagery.scene import cut
-from rsdet_reference.imagery.sizing import as_floats, ground_of, pad, resize
 from rsdet_reference.imagery.tiles import check_overlap, tile_grid
-from rsdet_reference.inference.crowds import Crowds
 from rsdet_reference.inference.exported import ExportedModel, find_export
 from rsdet_reference.inference.merging import by_nearest_tile, merge_tiles
+from rsdet_reference.inference.network import Fit, Network, Thresholds
 from rsdet_reference.inference.scanning import ByTile, Tile, scan_tiles
-from rsdet_reference.models import DetectionModel
 from rsdet_reference.models.base import Proposer
 from rsdet_reference.models.weights import ModelCard, load_model, weights_file
-
-Thresholds = Sequence[float] | None  # for each class; None keeps all that AP needs
-
-
-class _Fit(NamedTuple):
-    """A tile is padded to `view`, and then resized to `shape`."""
-
-    view: Shape
-    shape: Shape
-    aspect: float  # of its pixels on the ground
 
 
 class Detector:
@@ -46,9 +32,8 @@ class Detector:
         self, model: Proposer, card: ModelCard, options: DetectorOptions | None = None
     ) -> None:
         self.options = options or DetectorOptions()
-        self.model, self.device = model, torch.device("cpu")
-        if isinstance(model, DetectionModel):
-            self.model, self.device = fuse(model), next(model.parameters()).device
+        self.network = Network(model, self.options)
+        self.model, self.device = self.network.model, self.network.device
         self.card = card.resized(self.options.size or card.size)
         self.file: Path | None = None  # from which it was loaded
         if (tile := self.options.tile) is None and self.card.scale:
@@ -69,6 +54,7 @@ class Detector:
                 "size": exported.card.size,
                 "queries": exported.config.queries,
                 "device": "cpu",
+                "precision": "32-true",
             }
             for name, value in fixed.items():
                 if options.get(name) is not None and str(options[name]) != str(value):
@@ -145,30 +131,53 @@ class Detector:
         found = self._scan(image, thresholds, by_tile, region)
         return found if region is None else found.select(torch.from_numpy(holds(region, found)))
 
+    def ahead(self, images: Sequence[ImageLike], thresholds: Thresholds) -> Iterator[ByTile]:
+        """For each image, the tiles to spare `run`: on a GPU, small images share their batches."""
+        if (batch := self.network.batch) == 1:
+            yield from ({} for _ in images)
+            return
+        with ThreadPoolExecutor(batch) as pool:
+            for start in range(0, len(images), batch):
+                singles = list(pool.map(self._single_tile, images[start : start + batch]))
+                tiles = [own for own in singles if own]
+                found = self.network.detect(tiles, thresholds, self.threshold)
+                for own in singles:
+                    yield {Window(0, 0, *own[1].tile[::-1]): next(found)} if own else {}
+
+    def _single_tile(self, image: ImageLike) -> tuple[Tile, Fit] | None:
+        with suppress(InputError), open_scene(image) as scene:  # `run` raises it in its turn
+            _, fit, read = self._prepare(scene)
+            if fit.tile == scene.shape and not (tile := read(scene.whole))[1].all():
+                return tile, fit
+        return None
+
     def _scan(
         self, image: ImageLike, thresholds: Thresholds, by_tile: ByTile, region: Region | None
     ) -> Detections:
         with open_scene(image) as scene:
-            bands = self.card.bands.for_scene(scene, self.options.bands)
-            bands.check_values(scene)
-            view, shape = self._input_for(scene, tile := self.tile_for(scene))
-            reduced = scene.reduced(tile or scene.shape, self.size)
-            aspect = scene.place.aspect if scene.place else 1
-            shown = min(view[0], scene.height), min(view[1], scene.width)
+            tile, fit, read = self._prepare(scene)
 
             def detect(tiles: Sequence[Tile]) -> Iterator[Detections]:
-                found = self._detect(tiles, _Fit(reduced.shape_of(view), shape, aspect), thresholds)
-                return (own.rescaled(reduced.shape_of(shown), shown) for own in found)
+                return self.network.detect(
+                    [(own, fit) for own in tiles], thresholds, self.threshold
+                )
 
-            read = partial(bands.read, reduced)
             if not tile:
-                return next(detect([read(scene.whole)]))
+                return by_tile.get(scene.whole) or next(detect([read(scene.whole)]))
             overlap = self.options.overlap and min(self.options.overlap, min(tile) - 1)
-            batch = 8 if self.device.type == "cuda" else 1  # a CPU gains nothing from a batch
             grid = tile_grid(*scene.shape, tile, overlap)
-            found = scan_tiles(windows_on(region, grid), read, detect, batch, by_tile)
-            merged = merge_tiles(grid, by_nearest_tile(grid, found), aspect)
+            found = scan_tiles(windows_on(region, grid), read, detect, self.network.batch, by_tile)
+            merged = merge_tiles(grid, by_nearest_tile(grid, found), fit.aspect)
             return merged.oriented() if self.oriented else merged  # also if no tile has data
+
+    def _prepare(self, scene: Scene) -> tuple[Shape | None, Fit, Callable[[Window], Tile]]:
+        bands = self.card.bands.for_scene(scene, self.options.bands)
+        bands.check_values(scene)
+        view, shape = self._input_for(scene, tile := self.tile_for(scene))
+        reduced = scene.reduced(tile or scene.shape, self.size)
+        shown = min(view[0], scene.height), min(view[1], scene.width)
+        fit = Fit(shown, reduced.shape_of(view), shape, scene.place.aspect if scene.place else 1)
+        return tile, fit, partial(bands.read, reduced)
 
     def _input_for(self, scene: Scene, tile: Shape | None) -> tuple[Shape, Shape]:
         """How much of a scene one input shows, and the shape of that input."""
@@ -181,38 +190,3 @@ class Detector:
         view = min(tile[0], scene.shape[0]), min(tile[1], scene.shape[1])
         height, width = (max(1, round(self.size * a / b)) for a, b in zip(view, tile, strict=True))
         return view, (height, width)
-
-    def _detect(
-        self, tiles: Sequence[Tile], fit: _Fit, thresholds: Thresholds
-    ) -> Iterator[Detections]:
-        lowest = min(*thresholds, self.threshold) if thresholds else None
-        crowds = Crowds(self.model.config.queries, self.threshold)
-        ground = cache(ground_of)
-
-        def look(tile: Tile, window: Window) -> Detections:
-            shown = ground(tile[0]).expand_as(tile[0]).clone()
-            cut(shown, window)[:] = cut(tile[0], window)
-            (found,) = self._propose([shown], fit, lowest)
-            return self._within(found, tile, window)
-
-        firsts = self._propose([image for image, _ in tiles], fit, lowest)
-        for tile, first in zip(tiles, firsts, strict=True):
-            whole = Window(0, 0, *tile[1].shape[::-1])
-            found = crowds.completed(self._within(first, tile, whole), whole, partial(look, tile))
-            yield found.select(found.reach(thresholds)) if thresholds else found
-
-    @torch.no_grad()
-    def _propose(
-        self, images: Sequence[Tensor], fit: _Fit, threshold: float | None
-    ) -> list[Detections]:
-        view, shape, aspect = fit
-        batch = torch.stack([resize(pad(image, *view), *shape) for image in images])
-        on_device = self.model.detect(as_floats(batch.to(self.device)), threshold)
-        found = (own.to("cpu") for own in on_device)
-        return [own.rescaled(shape, view).straightened(own, aspect) for own in found]
-
-    def _within(self, found: Detections, tile: Tile, window: Window) -> Detections:
-        """The boxes on a window's data, in its own pixels."""
-        found = found.shifted(-window.left, -window.top).clipped(window.width, window.height)
-        found = on_data(found.select((found.sizes() > 0).all(dim=1)), cut(tile[1], window))
-        return found.without_doubles(nms) if (nms := self.options.nms) else found

@@ -100,9 +100,12 @@ def predict_files(
         table = GrowingFile(out / _TABLE)
         try:
             with progress_bar(quiet=len(sources) == 1) as bar:
-                for own in bar.track([s for s in sources if not done[s]], description="Predicting"):
+                left = [source for source in sources if not done[source]]
+                ahead = detector.ahead([source.image for source in left], thresholds)
+                for own in bar.track(left, description="Predicting"):
+                    tiles = next(ahead) or journal.tiles_of(stamps[own])
                     try:
-                        images[own] = predict(own, stamps[own], journal.tiles_of(stamps[own]))
+                        images[own] = predict(own, stamps[own], tiles)
                     except InputError as error:
                         failures.append(str(error))
                         continue
@@ -152,7 +155,11 @@ def _run_key(
     if zones:
         digest.update(repr((zones.crs, shapely.to_wkb(zones.shapes).tolist())).encode())
     options = replace(
-        detector.options, device=None, trust=None, bands=list(detector.options.bands or ())
+        detector.options,
+        device=None,
+        precision=None,
+        trust=None,
+        bands=list(detector.options.bands or ()),
     )
     return text_hash(digest.hexdigest(), card.as_json(), thresholds, options)[:16]
 

@@ -5,10 +5,13 @@ from typing import Any
 
 import timm
 import torch
+import torch.nn.functional as F
 from timm.layers import BatchNormAct2d
+from timm.models.convnext import ConvNeXtBlock
 from timm.models.mobilenetv3 import MobileNetV3Features
 from torch import Tensor, nn
 
+from rsdet_blocks.checks import in_a_graph
 from rsdet_blocks.folding import fold_norm
 from rsdet_reference.errors import InputError
 
@@ -26,6 +29,15 @@ _NORMS_AFTER = {
 def has_timm_weights(name: str) -> bool:
     tagged = timm.list_pretrained()
     return name in tagged or any(known.startswith(f"{name}.") for known in tagged)
+
+
+class ChannelsLastGELU(nn.Module):
+    """A CPU's fast kernel takes only contiguous tensors, which this view of such a map is."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if in_a_graph(x) or x.is_contiguous():
+            return F.gelu(x)
+        return F.gelu(x.movedim(1, -1)).movedim(-1, 1)
 
 
 class TimmBackbone(nn.Module):
@@ -65,6 +77,10 @@ class TimmBackbone(nn.Module):
         if isinstance(self.net, MobileNetV3Features):  # it would also run the stages after those
             del self.net.blocks[self.net.feature_info.get("stage")[-1] :]
 
+        for block in self._convnext_blocks():
+            if block.use_conv_mlp and type(block.mlp.act).__name__ == "GELU":
+                block.mlp.act = ChannelsLastGELU()
+
         self.channels = tuple(self.net.feature_info.channels())
         for statistic in ("mean", "std"):
             values = torch.tensor(self.net.pretrained_cfg[statistic])
@@ -73,7 +89,16 @@ class TimmBackbone(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         return self.net((images - self.mean) / self.std)
 
+    def _convnext_blocks(self) -> list[Any]:
+        return [part for part in self.modules() if type(part) is ConvNeXtBlock]
+
     def fuse_layers(self) -> None:
+        for block in self._convnext_blocks():
+            if block.gamma is not None:  # the layer scale joins the last linear layer
+                last, gamma, block.gamma = block.mlp.fc2, block.gamma, None
+                last.weight.mul_(gamma.view(-1, *[1] * (last.weight.ndim - 1)))
+                if last.bias is not None:
+                    last.bias.mul_(gamma)
         parts = [part for part in self.modules() if type(part).__module__.startswith("timm.")]
         pairs = {part: _NORMS_AFTER.get(type(part).__name__, {}) for part in parts}
         if _NUMBERED in pairs.values():  # a ResNet, whose stem is named like its blocks

@@ -15,6 +15,7 @@ class MovingAverage:
     def __init__(self, model: DetectionModel, recipe: Recipe) -> None:
         self.model = copy.deepcopy(model).eval().requires_grad_(False)
         self.settings, self.updates = recipe.ema, 0
+        self._tensors: list[list[torch.Tensor]] = []  # listing them takes as long as the average
 
     @torch.no_grad()
     def update(self, model: DetectionModel, total_steps: int) -> None:
@@ -23,7 +24,8 @@ class MovingAverage:
         most, ramp = self.settings or (1 - 1 / memory, memory)
         # The ramp lets the average forget the starting weights quickly.
         decay = most * (1 - math.exp(-self.updates / ramp))
-        torch._foreach_lerp_(_float_tensors(self.model), _float_tensors(model), 1 - decay)
+        self._tensors = self._tensors or [_float_tensors(self.model), _float_tensors(model)]
+        torch._foreach_lerp_(self._tensors[0], self._tensors[1], 1 - decay)
 
 
 def _float_tensors(model: DetectionModel) -> list[torch.Tensor]:

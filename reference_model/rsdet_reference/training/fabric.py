@@ -18,7 +18,7 @@ from torch.multiprocessing.spawn import ProcessException
 
 from rsdet_reference.config import Precision
 from rsdet_reference.console import messages
-from rsdet_reference.devices import has_native_bf16
+from rsdet_reference.devices import pick_precision
 from rsdet_reference.errors import InputError, TrainingError
 
 Result = TypeVar("Result")
@@ -44,13 +44,10 @@ class _Spawning(DDPStrategy):
 
 def make_fabric(device: torch.device, precision: Precision | None, devices: int = 1) -> Fabric:
     """For one device, for processes that `launch` starts, or for those that torchrun started."""
-    if precision is None and has_native_bf16(device):
-        precision = "bf16-mixed"
-    elif precision is None and device.type == "cuda":
-        precision = "16-mixed"
+    precision = pick_precision(precision, device)
     # Left to itself, Fabric would take the ranks from a SLURM job that started one process.
     plugins: list[Any] = [] if is_torchelastic_launched() else [LightningEnvironment()]
-    if precision is not None and precision != "32-true":
+    if precision != "32-true":
         scaler = torch.amp.GradScaler(device.type) if precision == "16-mixed" else None
         plugins.append(ExactInputs(precision, device.type, scaler))
 

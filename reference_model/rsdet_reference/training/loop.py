@@ -9,7 +9,7 @@ from statistics import fmean
 import torch.distributed as dist
 from lightning_fabric.loggers import TensorBoardLogger
 
-from rsdet_reference.config import MachineOptions
+from rsdet_reference.config import DetectorOptions, MachineOptions
 from rsdet_reference.console import progress_bar, say
 from rsdet_reference.data import Dataset
 from rsdet_reference.data.loading.batches import Batch, Batches
@@ -201,7 +201,7 @@ class Loop:
         model = self.trainer.average.model
         for buffer in model.buffers() if ranks > 1 else ():  # the statistics that will be saved
             dist.broadcast(buffer, 0)
-        shares = [find_candidates(Detector(model, self.card), self.dataset, samples[rank::ranks])]
+        shares = [find_candidates(self._detector(), self.dataset, samples[rank::ranks])]
         if ranks > 1:
             dist.all_gather_object(shares := shares * ranks, shares[0])
         found = [shares[index % ranks][index // ranks] for index in range(len(samples))]
@@ -239,11 +239,14 @@ class Loop:
         if plot:
             self.folder.save_curves(history)
 
+    def _detector(self) -> Detector:
+        options = DetectorOptions(precision=self.machine.precision)
+        return Detector(self.trainer.average.model, self.card, options)
+
     def _choose_thresholds(self, last: bool) -> None:
         """Without validation images, on training images. Never on the test."""
-        detector = Detector(self.trainer.average.model, self.card)
         inputs = _INPUTS_FOR_THRESHOLD if last else _INPUTS_ON_THE_WAY
-        self.card = with_thresholds_on(detector, self.dataset.split("train"), inputs)
+        self.card = with_thresholds_on(self._detector(), self.dataset.split("train"), inputs)
 
     @cached_property
     def _logger(self) -> TensorBoardLogger:

@@ -1,6 +1,5 @@
 """A training run, from the options to the loop."""
 
-import os
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -15,7 +14,7 @@ from rsdet_reference.config.changes import given, model_changes, run_options
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset
 from rsdet_reference.data.loading.batches import Batches
-from rsdet_reference.devices import keep_freed_memory, pick_device
+from rsdet_reference.devices import keep_freed_memory, pick_device, usable_cpus
 from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.files import claimed
 from rsdet_reference.imagery import RGB
@@ -132,7 +131,7 @@ def _set_up(
 ) -> tuple[Batches, Trainer]:
     recipe, share = settings.recipe, (fabric.global_rank, fabric.world_size)
     if (workers := machine.workers) is None:  # on a CPU the model needs the cores more
-        spare = (os.cpu_count() or 1) // fabric.world_size - 1
+        spare = usable_cpus() // fabric.world_size - 1
         workers = 0 if fabric.device.type == "cpu" else max(0, min(8, spare))
     samples = dataset.split("train")
     if card.config.get("oriented"):

@@ -11,7 +11,6 @@ from rsdet_reference.config import DataOptions, ReadingOptions, Recipe, TrainOpt
 from rsdet_reference.config.changes import LENGTHS, given, model_changes
 from rsdet_reference.config.models import PLACES
 from rsdet_reference.data import Dataset, read_dataset
-from rsdet_reference.devices import pick_device
 from rsdet_reference.errors import InputError
 from rsdet_reference.models.detr.published import REPOSITORIES
 from rsdet_reference.models.own_blocks import modules_of, require_trust
@@ -37,7 +36,7 @@ class Settings(DataOptions):
         if what.model is None and (earlier := card_of(what.init or "none")):
             model, changes = earlier.model, _changes_to(earlier, options)
         else:
-            model = what.model or _default_model(what, changes, options.device)
+            model = what.model or _default_model(what, changes)
         recipes = find_preset(model).recipes
         model_config(model, **changes)  # fails now, and not after a download
         if unnamed := [place for place, value in changes.items() if callable(value)]:
@@ -84,11 +83,11 @@ class Settings(DataOptions):
         return read_dataset(path, **{name: getattr(self, name) for name in names} | changes)
 
 
-def _default_model(what: TrainOptions, changes: dict[str, Any], device: str | None) -> str:
-    """The paper's model where it is affordable, or where the options speak of it."""
+def _default_model(what: TrainOptions, changes: dict[str, Any]) -> str:
+    """Ours on every device, unless the options speak of the paper's."""
     published = what.init in REPOSITORIES or Path(what.init or "none").is_file()
     papers = what.recipe == "paper" or published or changes.keys() & PLACES
-    return "orsso-detr" if papers or pick_device(device).type == "cuda" else "aerial-detr"
+    return "orsso-detr" if papers else "aerial-detr"
 
 
 def _changes_to(earlier: ModelCard, options: Any) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import torch
 from lightning_fabric import Fabric
 from timm.layers import convert_sync_batchnorm
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rsdet_blocks import speed_up_training
 from rsdet_reference.boxes import Objects
@@ -21,6 +22,8 @@ from rsdet_reference.training.muon import AdamWAndMuon
 from rsdet_reference.training.optimizer import freeze_early_layers, parameter_groups, rate_factor
 
 MOST_BAD_STEPS = 10  # in a row
+# Not cuDNN's, which builds its graph anew for each number of queries.
+_ATTENTIONS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Trainer:
@@ -47,6 +50,10 @@ class Trainer:
         self.fused = True if self.scaler is None else None
         optimizer = AdamWAndMuon(parameter_groups(model, recipe), fused=self.fused)
         self.forward, self.optimizer = fabric.setup(model, optimizer)
+        # The buffers of each type, which one kernel can copy, and room for them before a step.
+        kinds = {buffer.dtype for buffer in model.buffers()}
+        by_kind = ([own for own in model.buffers() if own.dtype == kind] for kind in kinds)
+        self._statistics = [(own, [buffer.clone() for buffer in own]) for own in by_kind]
 
     @property
     def lr(self) -> float:
@@ -72,11 +79,14 @@ class Trainer:
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * rate_factor(self.steps, self.total_steps, self.recipe)
         self.steps += 1
-        images, objects = self.fabric.to_device((images, objects))
+        images = images.to(self.fabric.device, non_blocking=True)
+        objects = [own.to(self.fabric.device, non_blocking=True) for own in objects]
         images = as_floats(images.contiguous(memory_format=torch.channels_last))
-        statistics = [buffer.clone() for buffer in self.model.buffers()]
+        for buffers, copies in self._statistics:
+            torch._foreach_copy_(copies, buffers)
 
-        losses = self.forward(images, objects)
+        with sdpa_kernel(_ATTENTIONS):
+            losses = self.forward(images, objects)
         parts = torch.stack(list(losses.values()))
         self.optimizer.zero_grad()
         self.fabric.backward(parts.sum())
@@ -88,17 +98,17 @@ class Trainer:
         *values, length = self.fabric.all_reduce(torch.cat([parts.detach(), norm[None]])).tolist()  # type: ignore[union-attr]
         means = dict(zip(losses, values, strict=True))
         if not math.isfinite(sum(values) + length):
-            self._skip(means, statistics)
+            self._skip(means)
             return None
         self.optimizer.step()
         self.average.update(self.model, self.total_steps)
         self.bad_steps = 0
         return means
 
-    def _skip(self, losses: dict[str, float], statistics: list[Tensor]) -> None:
+    def _skip(self, losses: dict[str, float]) -> None:
         """Undo what the forward pass did to BatchNorm, and stop if this keeps happening."""
-        for buffer, before in zip(self.model.buffers(), statistics, strict=True):
-            buffer.copy_(before)
+        for buffers, copies in self._statistics:
+            torch._foreach_copy_(buffers, copies)
         broken = [f"the {name} loss" for name, value in losses.items() if not math.isfinite(value)]
         if self.scaler is not None:
             self.scaler.update()

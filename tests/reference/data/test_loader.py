@@ -1,13 +1,19 @@
+import sys
 from dataclasses import replace
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rsdet_reference import InputError, read_dataset
 from rsdet_reference.boxes import Objects
 from rsdet_reference.data.loading.augment import AUGMENTATIONS
 from rsdet_reference.data.loading.batches import Batches
+from rsdet_reference.data.loading.cache import ImageCache
+from rsdet_reference.imagery import Bands, Window
 from rsdet_reference.models.detr.config import RECIPES
+from tests.reference.datasets import write_coco
 
 RECIPE = replace(RECIPES["default"], size=192)
 
@@ -99,3 +105,25 @@ def test_a_corrupt_image_is_named_without_a_traceback(nwpu, workers):
     (nwpu / "positive image set/003.jpg").write_text("no picture")
     with pytest.raises(InputError, match=r"^cannot read the image .*003\.jpg"):
         images_of(Batches(read_dataset(nwpu).samples, RECIPE, workers), 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only forked workers share memory")
+def test_workers_decode_a_scene_once_between_them(tmp_path, monkeypatch):
+    def counted(*arguments):
+        with (tmp_path / "log").open("a") as log:
+            log.write("x")
+        return read(*arguments)
+
+    samples, read = read_dataset(write_coco(tmp_path, train=[0])).samples, Bands.read
+    monkeypatch.setattr(Bands, "read", counted)
+    assert len(images_of(Batches(samples, replace(RECIPE, repeats=12, batch=1), 2), 0)) == 12
+    assert (tmp_path / "log").read_text() == "x"
+
+
+@given(st.lists(st.integers(0, 5), min_size=20, max_size=40))
+def test_the_cache_never_gives_another_images_pixels(indices):
+    images = [torch.randint(255, (1, 2 + n, 7 - n), dtype=torch.uint8) for n in range(6)]
+    cache = ImageCache(6, 50, "uint8")
+    for index in indices:
+        for decode in (images[index].clone, None):  # the second time it must be there
+            assert cache.read(index, Window(1, 0, 1, 2), decode).equal(images[index][:, :2, 1:2])

@@ -36,7 +36,9 @@ def unpacked(tmp_path, monkeypatch):
 
 def assert_finds_the_same(model, folder):
     expected = json.loads((folder / "expected.json").read_text())
-    found = Detector.load(model).predict(folder / "data" / expected["image"], 0)
+    found = Detector.load(model, precision="32-true").predict(
+        folder / "data" / expected["image"], 0
+    )
     # Random weights give many scores that tie, whose order is open.
     gaps = torch.cdist(torch.tensor(expected["boxes"]), found.boxes, p=torch.inf)
     assert gaps.amin(dim=1).median() < 0.01

@@ -45,7 +45,7 @@ def choices(sides, image=600, images=50, large=math.inf, **options):
         ({"fcm": False}, "orsso-detr"),
     ],
 )
-def test_the_default_model_on_a_cpu(options, model):
+def test_the_default_model(options, model):
     assert Settings.from_options(run_options(device="cpu", **options)).model == model
 
 

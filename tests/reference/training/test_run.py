@@ -1,7 +1,6 @@
 import csv
 import shutil
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -10,7 +9,6 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
-from torch.utils.data import DataLoader
 from torchvision.ops import box_iou
 
 from rsdet_reference import Detector, InputError, build_model, evaluate, read_dataset, train
@@ -167,7 +165,7 @@ def test_any_category_ids_train_alike(weights, tmp_path, ids):
 
 
 def test_spawned_workers_give_the_same_weights(weights, coco, tmp_path, monkeypatch):
-    monkeypatch.setattr(loader, "DataLoader", partial(DataLoader, multiprocessing_context="spawn"))
+    monkeypatch.setattr(loader, "_START_METHOD", "spawn")
     spawned = train(coco, tmp_path, **TINY, epochs=1, workers=1)
     assert_same_state(load_file(spawned), load_file(weights))
 

@@ -1,5 +1,6 @@
 """Training batches that depend only on the seed and the epoch, and not on who loads them."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -23,6 +24,8 @@ Batch = tuple[Tensor, list[Objects]]
 
 _DECODED_BYTES = 1536 * 2**20  # kept by all workers together
 _SCENES_AT_ONCE = 8
+# Python 3.14's own choice on Linux would import the user's script again, and share no memory.
+_START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
 
 def seed_from(*numbers: int) -> int:
@@ -56,8 +59,9 @@ class Batches:
             )
         draws = [recipe.repeats * draws_in_an_epoch(s, scale, most_objects) for s in samples]
         self._plan = _Plan(draws, recipe, *share)
-        memory = _DECODED_BYTES // max(1, workers) // share[1]
-        sources = Sources(samples, bands, scale, memory, recipe.size)
+        forks = workers > 0 and _START_METHOD == "fork"
+        memory = _DECODED_BYTES // (1 if forks else max(1, workers)) // share[1]
+        sources = Sources(samples, bands, scale, memory, recipe.size, shared=forks)
         self._loader = DataLoader(
             _Examples(sources, recipe, most_objects),
             sampler=self._plan,
@@ -65,6 +69,7 @@ class Batches:
             collate_fn=_unchanged,
             num_workers=workers,
             persistent_workers=workers > 0,
+            multiprocessing_context=_START_METHOD if workers else None,
         )
 
     def __len__(self) -> int:

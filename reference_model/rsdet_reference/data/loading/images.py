@@ -1,6 +1,6 @@
 """Training images before augmentation: whole, or as random tiles of large scenes."""
 
-from collections import OrderedDict
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,12 +13,13 @@ from torch import Tensor
 from rsdet_reference.boxes import Objects
 from rsdet_reference.config.groups import MOST_SIZE
 from rsdet_reference.data.dataset import Sample
+from rsdet_reference.data.loading.cache import ImageCache
 from rsdet_reference.data.loading.tiles import tile_of, tiles_on
 from rsdet_reference.geo.regions import Region, as_region, pixels_in
 from rsdet_reference.imagery import Bands, Shape, Window, open_scene
 from rsdet_reference.imagery.picture import Picture
 from rsdet_reference.imagery.scale import Scale
-from rsdet_reference.imagery.scene import cut
+from rsdet_reference.imagery.scene import MOST_PIXELS
 from rsdet_reference.imagery.sizing import grey_of, pad, resize
 
 _ON_AN_OBJECT = 0.75  # the share of tiles; the others lie anywhere, to teach the background
@@ -47,11 +48,19 @@ class Sources:
         scale: Scale | None,
         memory: int,
         size: int = MOST_SIZE,
+        shared: bool = False,
     ) -> None:
-        """Decoded images are kept, up to `memory` bytes. `size` is the side of a model's input."""
-        self.bands, self._side, self._room = bands, scale.tile if scale else 0, memory
-        self._size = size
-        self._decoded: OrderedDict[int, Tensor] = OrderedDict()
+        """Decoded images are kept in `memory` bytes, which forked workers may have `shared`.
+
+        `size` is the side of a model's input.
+        """
+        self.bands, self._side, self._size = bands, scale.tile if scale else 0, size
+        dtype = np.dtype("float32" if bands.low else "uint8")
+        needs = [math.prod(s.shape) * bands.channels * dtype.itemsize for s in samples]
+        # Any picture must fit, or it would be decoded again for each of its tiles.
+        memory = min(sum(needs), max(memory, min(max(needs), 4 * MOST_PIXELS)))
+        self._cache = ImageCache(len(samples), memory, dtype.name, shared)
+        self._by_windows: dict[int, bool] = {}
         self._sources = [
             _Source(
                 s.path,
@@ -116,17 +125,19 @@ class Sources:
         return Window(*corner.round().astype(int).tolist(), *tile.tolist())
 
     def _pixels(self, index: int, window: Window) -> Tensor:
-        if index not in self._decoded:
-            with open_scene(self._sources[index].path) as scene:
-                bands = self.bands.for_scene(scene)
-                if (tile := self._sources[index].tile) and not isinstance(scene, Picture):
-                    return bands.read(scene.reduced(tile, self._size), window)[0]  # by windows
-                self._decoded[index] = bands.read(scene, scene.whole)[0]
-            self._room -= self._decoded[index].nbytes
-            while self._room < 0 and len(self._decoded) > 1:
-                self._room += self._decoded.popitem(last=False)[1].nbytes
-        self._decoded.move_to_end(index)
-        return cut(self._decoded[index], window)
+        path, _, tile, *_ = self._sources[index]
+
+        def read(part: Window | None) -> Tensor:
+            with open_scene(path) as scene:
+                reduced = scene.reduced(tile, self._size) if tile else scene
+                return self.bands.for_scene(scene).read(reduced, part or scene.whole)[0]
+
+        if index not in self._by_windows:
+            with open_scene(path) as scene:
+                self._by_windows[index] = bool(tile) and not isinstance(scene, Picture)
+        if self._by_windows[index]:
+            return read(window)
+        return self._cache.read(index, window, lambda: read(None))
 
 
 def _shown(source: _Source, rows: np.ndarray, window: Window) -> Region | None:

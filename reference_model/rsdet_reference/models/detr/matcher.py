@@ -28,7 +28,7 @@ def match_one_to_one(
 ) -> list[list[Match]]:
     """For each layer and image, the cheapest assignment of one prediction to each object.
 
-    All costs go to the host in one copy, and all matches come back in one: each stalls a GPU.
+    All costs go to the host in one copy, since each copy makes it wait for a GPU.
     """
     logits, boxes = (torch.stack(parts, dim=1).flatten(1, 2) for parts in zip(*layers, strict=True))
     costs = torch.cat(
@@ -39,7 +39,7 @@ def match_one_to_one(
         for layer in costs.chunk(len(layers))
         for image in layer.split([len(target.labels) for target in targets], dim=1)
     ]
-    sides = torch.from_numpy(np.concatenate(pairs, axis=1)).to(boxes.device)
+    sides = torch.from_numpy(np.concatenate(pairs, axis=1)).to(boxes.device, non_blocking=True)
     matches = [Match(*part) for part in sides.split([pair.shape[1] for pair in pairs], dim=1)]
     return [matches[start : start + len(targets)] for start in range(0, len(pairs), len(targets))]
 
@@ -49,17 +49,19 @@ def match_several(
     predictions: Predictions, targets: Sequence[Target], coder: BoxCoder, count: int
 ) -> list[Match]:
     """Each object's `count` cheapest predictions; a contested one goes where it costs least."""
-    matches = []
-    for logits, boxes, target in zip(*predictions, targets, strict=True):
-        if len(target.labels) == 0:
-            matches.append(Match(target.labels, target.labels))
-            continue
-        costs = _costs(logits, boxes, target, coder)
-        cheapest = costs.topk(min(count, len(costs)), dim=0, largest=False)
-        bids = torch.full_like(costs, torch.inf).scatter(0, cheapest.indices, cheapest.values)
-        queries = cheapest.indices.unique()
-        matches.append(Match(queries, bids[queries].argmin(dim=1)))
-    return matches
+    owners = torch.full(predictions.logits.shape[:2], -1, device=predictions.logits.device)
+    for own, logits, boxes, target in zip(owners, *predictions, targets, strict=True):
+        if len(target.labels):
+            costs = _costs(logits, boxes, target, coder)
+            cheapest = costs.topk(min(count, len(costs)), dim=0, largest=False)
+            bids = torch.full_like(costs, torch.inf).scatter(0, cheapest.indices, cheapest.values)
+            lowest, objects = bids.min(dim=1)
+            own.copy_(objects.where(lowest.isfinite(), -1))
+    images, queries = (on_the_host := owners.cpu()).add(1).nonzero(as_tuple=True)
+    sides = torch.stack([queries, on_the_host[images, queries]]).to(
+        owners.device, non_blocking=True
+    )
+    return [Match(*own) for own in sides.split(images.bincount(minlength=len(owners)).tolist(), 1)]
 
 
 def _costs(logits: Tensor, boxes: Tensor, target: Target, coder: BoxCoder) -> Tensor:

@@ -59,7 +59,11 @@ class OrientedCoder(BoxCoder):
 
     def disturbed(self, boxes: Tensor, far: Tensor) -> Tensor:
         steps = (torch.rand_like(boxes) + far) * (2 * torch.randint_like(boxes, 2) - 1)
-        return self.moved(boxes, steps * boxes.new_tensor([0.4, 0.4, 0.4, 0.4, 0.4, 1, 1]))
+        return self.moved(
+            boxes,
+            steps
+            * torch.tensor([0.4, 0.4, 0.4, 0.4, 0.4, 1, 1]).to(boxes.device, non_blocking=True),
+        )
 
     def as_shares(self, boxes: Tensor) -> Tensor:
         xx, yy, xy = _symmetric_exp(*boxes[..., 2:5].unbind(dim=-1))
