@@ -47,9 +47,14 @@ class Ground:
     def _layers(self) -> list[VectorLayer]:
         from rasterio.crs import CRS
 
-        by_crs: dict[str, list[shapely.Geometry]] = defaultdict(list)
+        # Pieces of much the same ground, as a time series has, are joined. Others stay small.
+        alike, by_crs = defaultdict(list), defaultdict(list)
         for crs, shape in self.pieces:
-            by_crs[crs] += shapely.get_parts(shape).tolist()
+            bounds = np.array(shape.bounds)
+            side = 2 ** np.ceil(np.log2((bounds[2:] - bounds[:2]).max()))
+            alike[(crs, side, *bounds[:2] // side)].append(shape)
+        for (crs, *_), shapes in alike.items():
+            by_crs[crs].extend(shapely.get_parts(shapely.union_all(shapes)))
         return [
             VectorLayer(Path(), "ground", np.array(shapes), {}, CRS.from_user_input(crs))
             for crs, shapes in by_crs.items()
@@ -58,9 +63,7 @@ class Ground:
 
 def on_the_map(place: Place, region: Region) -> Piece:
     """In WGS 84, or in its own CRS near a pole, on another planet or on a site's own grid."""
-    from rasterio.crs import CRS
-
-    degrees = place.on_the_map(region, CRS.from_epsg(4326))
+    degrees = _in_degrees(place, region)
     if degrees.area and max(map(abs, degrees.bounds[1::2])) < _POLAR:
         return WGS84, degrees
     return place.crs.to_wkt(), place.on_the_map(region, place.crs)
@@ -70,11 +73,20 @@ def touching(regions: Sequence[tuple[Place, Region]]) -> Iterator[tuple[int, int
     """Enough of the pairs of regions that overlap or abut to link all that do."""
     by_crs: dict[str, dict[shapely.Geometry, int]] = defaultdict(dict)
     for row, (place, region) in enumerate(regions):
-        crs, shape = on_the_map(place, region.convex_hull.buffer(1, join_style="mitre"))
-        yield by_crs[crs].setdefault(shape, row), row  # a time series would give all pairs
+        crs, shape = on_the_map(place, wider := region.convex_hull.buffer(1, join_style="mitre"))
+        pieces = {crs: shape} | ({} if crs == WGS84 else {WGS84: _in_degrees(place, wider)})
+        for crs, shape in pieces.items():
+            if shape.area:  # a time series has one shape, and would give all pairs
+                yield by_crs[crs].setdefault(shape, row), row
     for crs, rows in by_crs.items():
         shapes, numbers = np.array(list(rows)), np.array(list(rows.values()))
         index = shapely.STRtree(shapes)
         for turn in (0, 360) if crs == WGS84 else [0]:
             moved = shapely.transform(shapes, np.array([turn, 0]).__add__)
             yield from numbers[index.query(moved, "intersects").T].tolist()
+
+
+def _in_degrees(place: Place, region: Region) -> shapely.Geometry:
+    from rasterio.crs import CRS
+
+    return place.on_the_map(region, CRS.from_epsg(4326))

@@ -24,6 +24,11 @@ class Place:
     def frame(self) -> shapely.Polygon:
         return shapely.box(0, 0, self.width, self.height)
 
+    def padded(self, margin: int) -> "Place":
+        """With so many more pixels on each side."""
+        grid = np.column_stack([self.grid[:, :2], self.in_own_crs(np.array([-margin, -margin]))])
+        return Place(self.crs, grid, self.height + 2 * margin, self.width + 2 * margin)
+
     def in_own_crs(self, points: np.ndarray) -> np.ndarray:
         """Map coordinates for (..., 2) pixel positions."""
         return points @ self.grid[:, :2].T + self.grid[:, 2]
@@ -35,9 +40,9 @@ class Place:
     def in_pixels(self, points: np.ndarray, crs: Any) -> np.ndarray:
         """Pixel positions for (..., 2) coordinates in any CRS, or NaN if there is no way."""
         offsets = reprojected(points, crs, self.crs) - self.grid[:, 2]
-        if self.crs.is_geographic:  # a raster's longitudes may go on past 180°
+        if crs != self.crs or self.crs.is_geographic:  # a raster may go on past 180°
             middle = self.grid[0, :2] @ [self.width / 2, self.height / 2]
-            offsets[..., 0] -= 360 * np.round((offsets[..., 0] - middle) / 360)
+            offsets[..., 0] -= self._round * np.round((offsets[..., 0] - middle) / self._round)
         return offsets @ np.linalg.inv(self.grid[:, :2]).T
 
     def onto(self, other: "Place", points: np.ndarray) -> np.ndarray:
@@ -92,6 +97,15 @@ class Place:
             return None
         down, across = np.linalg.norm(metres[1:] - metres[0], axis=1).tolist()
         return (down, across) if down and across else None
+
+    @cached_property
+    def _round(self) -> float:
+        """How far x runs around the globe, where that matters, and else too far to matter."""
+        if self.crs.is_geographic:
+            return 360
+        corners = self.in_own_crs(shapely.get_coordinates(self.frame))
+        back = reprojected(reprojected(corners, self.crs, WGS84), WGS84, self.crs)
+        return jump if (jump := abs(back - corners)[:, 0].max()) > _EARTH_RADIUS else 1e12
 
     @property
     def aspect(self) -> float:

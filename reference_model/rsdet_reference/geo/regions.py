@@ -77,7 +77,8 @@ def pixels_in(region: Region, window: Window, shape: Sequence[int] | None = None
 
 def solid(region: Region) -> Region:
     """Without the hairlines that a way over the map leaves between two regions."""
-    return region.buffer(-_HAIR, join_style="mitre").buffer(_HAIR, join_style="mitre")
+    with np.errstate(all="ignore"):  # GEOS divides by zero at the mitre of a straight corner
+        return region.buffer(-_HAIR, join_style="mitre").buffer(_HAIR, join_style="mitre")
 
 
 def without(region: Region, other: Region) -> Region:

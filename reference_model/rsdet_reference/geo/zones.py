@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import shapely
+from shapely.affinity import translate
 
 from rsdet_reference.console import say
 from rsdet_reference.errors import InputError
@@ -17,12 +18,28 @@ from rsdet_reference.geo.regions import NUDGE, Region
 from rsdet_reference.text import as_cell
 
 _AT_ONCE = 100_000  # points
+REACH = 64  # pixels
 
 
 def region_of(zones: VectorLayer, place: Place | None, name: object) -> Region:
     if not place:
         raise InputError(f"--zones needs rasters with a CRS, and {name} has none")
     return shapely.union_all(zones.areas_on(place)[1])
+
+
+def near_zones(zones: VectorLayer, place: Place) -> Region:
+    """The pixels from which an object may reach into a zone, also into one on the next scene."""
+    wider = shapely.union_all(zones.areas_on(place.padded(REACH))[1])
+    return translate(wider, -REACH, -REACH).buffer(REACH) & place.frame
+
+
+def in_zones(zones: VectorLayer, scene: Mapped) -> Mapped:
+    rows = np.unique(
+        np.concatenate([np.zeros(0, int), *(own for own, _ in _centred_in(zones, scene))])
+    )
+    return scene._replace(
+        corners=scene.corners[rows], scores=scene.scores[rows], classes=scene.classes[rows]
+    )
 
 
 def write_counts(
@@ -58,10 +75,9 @@ def write_counts(
 
 def _centred_in(zones: VectorLayer, scene: Mapped) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Pairs of a detection and a zone. Where zones overlap, an object counts in each."""
-    rows, areas = zones.areas_on(scene.place)
-    # The box around an object's parts may have its centre just beyond this scene.
-    ends = np.array([scene.place.width, scene.place.height]) - NUDGE
-    centres = (scene.corners.mean(axis=1) + NUDGE).clip(NUDGE, ends)
+    # The box around an object's parts may have its centre beyond this scene.
+    rows, areas = zones.areas_on(scene.place.padded(REACH))
+    centres = scene.corners.mean(axis=1) + REACH + NUDGE
     for start in range(0, len(centres), _AT_ONCE):
         points = shapely.STRtree(shapely.points(centres[start : start + _AT_ONCE]))
         which, inside = points.query(areas, "contains")

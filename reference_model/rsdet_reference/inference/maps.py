@@ -13,7 +13,7 @@ from rsdet_reference.files import is_replaceable
 from rsdet_reference.geo.layers import VectorLayer
 from rsdet_reference.geo.map_boxes import Mapped, on_one_map, write_boxes
 from rsdet_reference.geo.place import Place
-from rsdet_reference.geo.zones import region_of, write_counts
+from rsdet_reference.geo.zones import in_zones, near_zones, write_counts
 from rsdet_reference.imagery.footprint import footprint_of
 from rsdet_reference.inference.mosaic import each_once, other_dates
 from rsdet_reference.inference.records import Record
@@ -57,6 +57,7 @@ def write_maps(
     shared = bool(zones) or (mosaic and len(placed) > 1)  # or nothing asks where the data ends
     scenes = [_mapped(images[source], place, zones, shared) for source, place in placed.items()]
     scenes = each_once(scenes, oriented) if mosaic else scenes
+    scenes = [in_zones(zones, scene) for scene in scenes] if zones else scenes
     counts = [len(scene.scores) for scene in scenes]
     columns = {
         "class": np.concatenate([scene.classes for scene in scenes]),
@@ -81,7 +82,7 @@ def _mapped(image: Record, place: Place, zones: VectorLayer | None, by_data: boo
         found.columns.get("score", none),
         found.columns.get("class", none.astype(object)),
     )
-    near = region_of(zones, place, image["image"]) if zones else None
+    near = near_zones(zones, place) if zones else None
     footprint = footprint_of(Path(image["image"]), near) if by_data else place.frame
     tile = image["tile"] or max(place.width, place.height)
     return Mapped(image["image"], place, footprint, tile, found.outlines(), scores, classes)

@@ -1,6 +1,5 @@
 """The detections of scenes that overlap or abut, with each object once, by the rule for tiles."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import shapely
+from scipy.ndimage import uniform_filter
 
 from rsdet_reference.errors import InputError
 from rsdet_reference.geo.map_boxes import Mapped, common_crs
@@ -25,7 +25,8 @@ from rsdet_reference.inference.merging import (
 )
 
 _SLACK = 2  # pixels, by which two scenes' grids and edges may miss each other
-_COMPARED = 1024  # the side of a window
+_COMPARED, _BLUR = 1024, 8  # the sides of a window, and of JPEG's blocks
+_MARGIN = 0.2  # of the ground or the range of values, by which sheets may overlap or differ
 
 
 def each_once(scenes: Sequence[Mapped], oriented: bool) -> list[Mapped]:
@@ -59,33 +60,31 @@ def each_once(scenes: Sequence[Mapped], oriented: bool) -> list[Mapped]:
 def other_dates(places: Mapping[Path, Place]) -> tuple[Path, Path] | None:
     """Two scenes that seem to be of different dates, if there are any.
 
-    Sheets share their margins or their very pixels. Other dates share most of their ground.
+    Sheets share their margins or their very pixels. Other dates share much of their ground.
     """
-    paths, neighbours = list(places), defaultdict(list)
-    for a, b in _neighbours(list(places.values())):
-        neighbours[paths[a]].append(paths[b])
-        neighbours[paths[b]].append(paths[a])
+    paths = list(places)
 
-    def is_mostly_under(path: Path, others: Sequence[Path], part: Callable[[Path], Region]) -> bool:
-        theirs = [places[other].region_on(places[path], part(other)) for other in others]
-        return bool(theirs) and 2 * (shapely.union_all(theirs) & part(path)).area > part(path).area
+    def share_much(a: Path, b: Path, part: Callable[[Path], Region]) -> bool:
+        theirs = places[b].region_on(places[a], part(b))
+        return (theirs & part(a)).area > _MARGIN * min(theirs.area, part(a).area)
 
-    for path, others in neighbours.items():
+    for a, b in ((paths[i], paths[j]) for i, j in _neighbours(list(places.values()))):
         with suppress(InputError):  # it fails where its objects are looked for
-            if is_mostly_under(path, others, lambda own: places[own].frame):
-                others = [other for other in others if _pixels_differ(path, other)]
-                if is_mostly_under(path, others, footprint_of):
-                    return path, others[0]
+            if (
+                share_much(a, b, lambda own: places[own].frame)
+                and _pixels_differ(a, b)
+                and share_much(a, b, footprint_of)
+            ):
+                return a, b
     return None
 
 
 def _pixels_differ(first: Path, second: Path) -> bool:
-    """In the middle of the ground that they share, where both have data."""
+    """By more than compression explains, in the middle of the ground where both have data."""
     with open_scene(first) as a, open_scene(second) as b:
         assert a.place
         assert b.place
-        if not (shared := b.place.region_on(a.place, b.place.frame) & a.place.frame).area:
-            return False
+        shared = b.place.region_on(a.place, b.place.frame) & a.place.frame
         low, high = np.round(shared.bounds).astype(int).reshape(2, 2)
         sides = (high - low).clip(1, _COMPARED)
         own = ((low + high - sides) // 2).clip(0, np.array(a.shape[::-1]) - sides)
@@ -94,9 +93,9 @@ def _pixels_differ(first: Path, second: Path) -> bool:
             return True  # they are on other grids
         windows = [Window(*corner.tolist(), *sides.tolist()) for corner in (own, theirs[0])]
         x, y = a.read(windows[0]), b.read(windows[1])
-        return bool(
-            ((x != y).any(axis=0) & ~no_data(a, windows[0], x) & ~no_data(b, windows[1], y)).any()
-        )
+        both = ~no_data(a, windows[0], x) & ~no_data(b, windows[1], y)
+    gaps = uniform_filter(np.where(both, x.astype("f4") - y, 0), (1, _BLUR, _BLUR))
+    return bool(both.any() and abs(gaps).max() > _MARGIN * np.ptp(x[:, both].astype("f4")))
 
 
 def _neighbours(places: Sequence[Place]) -> Iterator[tuple[int, int]]:

@@ -11,23 +11,32 @@ from pathlib import Path
 from typing import Any
 
 import shapely
+import torch
 
 from rsdet_reference.console import progress_bar, say
 from rsdet_reference.data.dataset import Problem
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import GrowingFile, claimed, make_way, out_folder, refuse_to_replace
 from rsdet_reference.geo.layers import VectorLayer, read_polygons
-from rsdet_reference.geo.zones import region_of
+from rsdet_reference.geo.regions import holds, outlines_of
+from rsdet_reference.geo.zones import REACH, near_zones, region_of
 from rsdet_reference.imagery import open_scene
 from rsdet_reference.imagery.drawing import draw_detections, draw_region, save_picture
+from rsdet_reference.imagery.footprint import footprint_of
 from rsdet_reference.imagery.opening import RASTER_SUFFIXES
 from rsdet_reference.inference import outputs
 from rsdet_reference.inference.detector import Detector
 from rsdet_reference.inference.journal import Journal
 from rsdet_reference.inference.maps import map_files, refuse_other_dates, remove_maps, write_maps
+from rsdet_reference.inference.merging import seam_margin
 from rsdet_reference.inference.records import Record, Records, packed
 from rsdet_reference.inference.scanning import ByTile
-from rsdet_reference.inference.sources import Source, in_zones, read_sources, with_picture_names
+from rsdet_reference.inference.sources import (
+    Source,
+    near_any_zone,
+    read_sources,
+    with_picture_names,
+)
 from rsdet_reference.models.weights import ModelCard
 from rsdet_reference.text import text_hash
 
@@ -77,7 +86,7 @@ def predict_files(
     paths = list(map(Path, [source] if isinstance(source, str | os.PathLike) else source))
     sources, card = read_sources(paths, detector.card)
     if polygons := read_polygons(zones, "--zones") if zones else None:
-        sources = in_zones(sources, polygons)
+        sources = near_any_zone(sources, polygons)
         if mosaic is False:
             raise InputError("--zones counts each object once, so give it one date at a time")
     if mosaic is None:
@@ -93,7 +102,7 @@ def predict_files(
         _make_room(out, [s for s in sources if not done[s]], polygons, overwrite, resumed)
         images: dict[Source, Record] = {s: r | {"image_id": s.id} for s, r in done.items() if r}
         failures: list[str] = []
-        predict = partial(_predict, detector, card, thresholds, polygons, out)
+        predict = partial(_predict, detector, card, thresholds, polygons, len(sources) > 1, out)
         journal.start()
         remove_maps(out)  # which would be out of date
         outputs.write_csv(out / _TABLE, list(images.values()), oriented := detector.oriented)
@@ -212,6 +221,7 @@ def _predict(
     card: ModelCard,
     thresholds: list[float],
     zones: VectorLayer | None,
+    has_seams: bool,
     out: Path,
     source: Source,
     stamp: str,
@@ -220,7 +230,16 @@ def _predict(
     layer = source.picture.with_suffix(".geojson")
     with open_scene(source.image) as scene:
         region = region_of(zones, scene.place, scene.name) if zones else None
-        found, tile = detector.run(scene, thresholds, tiles, region), detector.tile_for(scene)
+        tile = detector.tile_for(scene)
+        if zones and has_seams and scene.place:
+            # The fragments beside a zone say where the objects that a seam cuts have their centres.
+            data = footprint_of(source.image, near := near_zones(zones, scene.place))
+            found = detector.run(scene, thresholds, tiles, region | (near - data.buffer(-REACH)))
+            inner = data.buffer(-seam_margin(max(tile or scene.shape)))
+            kept = holds(region, found) | ~shapely.covers(inner, outlines_of(found))
+            found = found.select(torch.from_numpy(kept))
+        else:
+            found = detector.run(scene, thresholds, tiles, region)
         if card.bands.for_scene(scene, detector.options.bands).is_dark(scene):
             say(f"{scene.name} is far darker than the training images. Is it in another unit?")
         picture, place = draw_detections(scene, found, detector.class_names), scene.place

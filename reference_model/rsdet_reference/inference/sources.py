@@ -16,6 +16,7 @@ from rsdet_reference.errors import InputError
 from rsdet_reference.files import is_our_picture
 from rsdet_reference.geo.layers import VectorLayer
 from rsdet_reference.geo.place import Place
+from rsdet_reference.geo.zones import near_zones
 from rsdet_reference.imagery.header import read_header
 from rsdet_reference.models.weights import ModelCard
 from rsdet_reference.text import folded
@@ -71,14 +72,14 @@ def _images_with_their_folders(paths: Sequence[Path]) -> dict[Path, Path]:
     return dict(found.values())
 
 
-def in_zones(sources: Sequence[Source], zones: VectorLayer) -> list[Source]:
-    """Without the scenes that lie in no zone. Images without a place stay, to fail in turn."""
+def near_any_zone(sources: Sequence[Source], zones: VectorLayer) -> list[Source]:
+    """Without the scenes away from all zones. Images without a place stay, to fail in turn."""
     places = {source: source.place() for source in sources}
     placed = {source: place for source, place in places.items() if place}
     if not placed:
         raise InputError(f"--zones needs rasters with a CRS, and {sources[0].image} has none")
-    outside = {source for source, place in placed.items() if not len(zones.areas_on(place)[0])}
-    if len(outside) == len(placed):
+    outside = {source for source, place in placed.items() if near_zones(zones, place).is_empty}
+    if not any(len(zones.areas_on(place)[0]) for place in placed.values()):
         raise zones.touches_no_scene(next(iter(placed.values())))
     if outside:
         say(str(Problem("Left out scenes in no zone", sorted(s.image.name for s in outside))))

@@ -10,6 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from rasterio.crs import CRS
 from rasterio.shutil import copy
 from rasterio.transform import Affine
 from rasterio.vrt import WarpedVRT
@@ -17,10 +18,13 @@ from rasterio.vrt import WarpedVRT
 from rsdet_reference import InputError, evaluate, read_dataset, train
 from rsdet_reference.data.loading.images import Sources
 from rsdet_reference.data.splits.seen_images import for_scoring, for_training, remember
+from rsdet_reference.geo.ground import Ground, touching
+from rsdet_reference.geo.place import WGS84, Place, reprojected
 from rsdet_reference.geo.regions import pixels_in
 from rsdet_reference.imagery import RGB, Window, load_image
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.models.weights import read_weights
+from rsdet_reference.training.settings import fingerprint
 from tests.reference.datasets import TINY
 from tests.reference.layers import as_shapes, on_the_map, write_layer, write_scene
 from tests.reference.rasters import UTM, write_raster
@@ -185,6 +189,31 @@ def test_a_run_on_another_copy_of_the_ground_takes_the_test_away(tmp_path):
     assert min(after)[0] > 404_000 + 80
 
 
+def test_a_second_round_on_more_ground_holds_out_what_it_doesnt_train_on(tmp_path):
+    areas = write_layer(tmp_path / "done.shp", as_shapes([[0, 0, 150, 250]]))
+    memory, _ = memory_of(write_site(tmp_path / "site"), areas=areas)
+    later, data = memory_of(write_site(tmp_path / "site", [(20, 300)]), memory, holdout=True)
+    held_out = shades_of([*data.split("val"), *data.split("test")])
+    assert held_out
+    assert not held_out & shown_in_training(data)
+    resumed = for_training(read_dataset(tmp_path / "site", holdout=True), later)
+    assert fingerprint(resumed, False) == fingerprint(data, False)
+
+
+@pytest.mark.parametrize(
+    ("degrees", "first", "second"), [((180, 10), 32660, 3857), ((15, 82), 3413, 32633)]
+)
+def test_ground_is_known_on_the_antimeridian_and_near_a_pole(degrees, first, second):
+    def around(code):
+        (x, y), crs = reprojected(np.array(degrees), WGS84, f"EPSG:{code}"), CRS.from_epsg(code)
+        return Place(crs, np.array([[1, 0, x - 100], [0, -1, y + 100]]), 200, 200)
+
+    a, b = around(first), around(second)
+    known = Ground.from_texts(Ground.of([(a, a.frame)]).as_texts()).on(b)
+    assert known.covers(shapely.Point(100, 100).buffer(90))
+    assert [0, 1] in map(sorted, touching([(a, a.frame), (b, b.frame)]))
+
+
 def test_sheets_are_split_by_their_ground_and_not_as_one_lot(tmp_path):
     boxes = []
     for number, left in enumerate([*range(0, 2700, 90), 9000, 20_000]):
@@ -234,9 +263,11 @@ def test_a_long_diagonal_object_takes_no_more_than_its_own_ground(tmp_path, upri
         assert (image != 114).float().mean() > 0.6
 
 
-def test_labels_on_a_corner_of_a_scene_are_asked_about(tmp_path):
+@pytest.mark.parametrize("plots", [[(0, 0)], [(0, 0), (1000, 0), (500, 1100)]])
+def test_labels_on_a_small_part_of_a_scene_are_asked_about(tmp_path, plots):
     write_scene(tmp_path / "data/a.tif", BOXES, width=1400, height=1400)
-    write_layer(tmp_path / "data/a.gpkg", as_shapes(BOXES))
+    boxes = np.concatenate([np.add(BOXES, corner * 2) for corner in plots])
+    write_layer(tmp_path / "data/a.gpkg", as_shapes(boxes))
     assert "--areas" in read_dataset(tmp_path / "data").notes[1]
     with pytest.raises(InputError, match=r"a\.tif lie on a small part.*--areas all"):
         train(tmp_path / "data", tmp_path / "run", **TINY)

@@ -122,7 +122,12 @@ def test_a_layer_with_a_scenes_name_labels_no_other_date(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "columns", [{"drawn_by": ["Ana", "Bo"] * 6}, {"label": [f"T{n}" for n in range(12)]}]
+    "columns",
+    [
+        {"drawn_by": ["Ana", "Bo"] * 6},
+        {"gridcode": [1, 2] * 6},
+        {"label": [f"T{n}" for n in range(12)]},
+    ],
 )
 def test_a_column_that_only_might_be_the_class_is_asked_about(tmp_path, scene, columns):
     write_layer(
@@ -141,14 +146,17 @@ def test_a_column_that_only_might_be_the_class_is_asked_about(tmp_path, scene, c
         ("{}/images/rgb.tif", "{}/vectors/all.geojson"),
     ],
 )
-@pytest.mark.parametrize("dates", [("may", "june"), ("2026-01-02", "2026-02-01")])
+@pytest.mark.parametrize(
+    "dates", [("may", "june"), ("2026-01-02", "2026-02-01"), ("flight_2", "flight")]
+)
 def test_each_flight_has_the_objects_of_its_own_layer(tmp_path, scene, layer, dates):
+    tmp_path /= f"survey {dates[0]}"
     for date, box in zip(dates, BOXES, strict=True):
         write_scene(tmp_path / scene.format(date), [box])
         write_layer(tmp_path / layer.format(date), as_shapes([box]), label=["car"])
     data = read_dataset(tmp_path)
-    by_date = {date: s for date in dates for s in data.samples if date in data.name_of(s)}
-    assert [by_date[date].boxes.tolist() for date in dates] == [[box] for box in BOXES]
+    by_path = {data.name_of(sample): sample.boxes.tolist() for sample in data.samples}
+    assert [by_path[scene.format(date)] for date in dates] == [[box] for box in BOXES]
     (tmp_path / layer.format(dates[1])).unlink()
     assert boxes_of(read_dataset(tmp_path)) == [[BOXES[0]]]
 
@@ -157,7 +165,7 @@ def test_flights_whose_layers_dont_name_them_are_asked_about(tmp_path):
     for scene, layer, box in zip("ab", ("may", "june"), BOXES, strict=True):
         write_scene(tmp_path / f"{scene}.tif", [box])
         write_layer(tmp_path / f"{layer}.gpkg", as_shapes([box]), label=["car"])
-    with pytest.raises(InputError, match=r"each lie on both .*a\.tif and .*b\.tif"):
+    with pytest.raises(InputError, match=r"lies on both .*a\.tif and .*b\.tif"):
         read_dataset(tmp_path)
 
 
@@ -181,6 +189,27 @@ def test_the_names_of_a_layer_for_each_tile_are_no_classes(tmp_path, layers, exp
             read_dataset(tmp_path)
         assert read_dataset(tmp_path, class_field="none").class_names == sorted(layers)
     assert boxes_of(read_dataset(tmp_path, class_name="roof")) == [[[50, 9, 90, 40]]] * 3
+
+
+def test_a_word_that_a_layer_happens_to_share_with_a_scene_changes_nothing(tmp_path):
+    for n in range(3):
+        write_scene(tmp_path / f"palm_farm_{n + 1}.tif", left=200 * n)
+    for top, name in ((10, "palm"), (50, "dead_palm"), (90, "cars_v2")):
+        boxes = [[200 * n + 50, top, 200 * n + 70, top + 20] for n in range(3)]
+        write_layer(tmp_path / f"{name}.gpkg", as_shapes(boxes))
+    assert sorted(names_of(read_dataset(tmp_path))) == sorted(["palm", "dead_palm", "cars_v2"] * 3)
+
+
+def test_a_column_that_differs_only_between_the_tiles_is_asked_about(tmp_path):
+    for n, kind in enumerate(["car", "truck", "car"]):
+        write_scene(tmp_path / f"tile_{n}.tif", left=300 * n)
+        write_layer(
+            tmp_path / f"tile_{n}.shp",
+            as_shapes(np.add(BOXES, [300 * n, 0] * 2)),
+            vehicle=[kind] * 2,
+        )
+    with pytest.raises(InputError, match="vehicle could name the classes"):
+        read_dataset(tmp_path)
 
 
 def test_an_empty_layer_says_that_its_tile_has_no_objects(tmp_path):

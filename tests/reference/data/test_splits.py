@@ -76,7 +76,14 @@ def test_a_running_number_makes_no_scene(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "stride"), [("ortho_{}_{}", 24), ("ortho_{}_{}", 32), ("{}-{}", 20), ("r{}_c{}", 40)]
+    ("name", "stride"),
+    [
+        ("ortho_{}_{}", 24),
+        ("ortho_{}_{}", 32),
+        ("{}-{}", 20),
+        ("13100{}_8700{}_rgb", 24),
+        ("r{}_c{}", 40),
+    ],
 )
 def test_tiles_that_are_named_by_row_and_column_stay_together(tmp_path, name, stride):
     for seed, folder in enumerate(["a", "b"]):

@@ -129,7 +129,7 @@ def test_zones_are_counted_and_only_they_are_scanned(tmp_path, scenes, crs):
     assert (stated, columns["=pin"], columns["name"]) == (crs, [2, 1, 0], names["name"])
     assert shapes[1].equals(strip)
     assert len(read_layer(out / "predictions.gpkg")[1]) == 3
-    assert own.model.inputs == 5 + 2  # of 9 tiles in each of three scenes
+    assert own.model.inputs == 13  # on the zones, or on seams near them, of 27 tiles
     with pytest.raises(InputError, match="other weights or options"):
         predict_files(detector(), scenes, out, resume=True)
     predict_files(detector(), scenes, out, overwrite=True)
@@ -157,6 +157,17 @@ def test_objects_on_the_edge_of_the_data_come_out_once_and_whole(tmp_path, overl
     found, true = read_layer(out / "predictions.gpkg")[1], np.array(as_shapes(boxes))
     assert len(found) == len(boxes)
     assert shapely.hausdorff_distance(found[:, None], true).min(axis=0).max() <= 1  # two pixels
+
+
+def test_a_zone_that_ends_with_a_sheet_counts_the_objects_centred_in_it(tmp_path):
+    boxes = [[20, 20, 40, 40], [185, 50, 205, 70], [195, 90, 215, 110], [220, 20, 240, 40]]
+    for name, left in (("a", 0), ("b", 200)):
+        write_scene(tmp_path / f"{name}.tif", boxes, left)
+    zones = write_layer(tmp_path / "zones.gpkg", as_shapes([[0, 0, 200, 200]]))
+    result = predict_files(detector(), tmp_path, tmp_path / "out", zones=zones)
+    found = shapely.bounds(read_layer(result.out / "predictions.gpkg")[1])
+    assert sorted(found.tolist()) == shapely.bounds(as_shapes(boxes[:2])).tolist()
+    assert (result.objects, read_layer(result.out / "counts.gpkg")[2]["total"]) == (2, [2])
 
 
 def test_a_zone_is_covered_by_data_and_not_by_frames(tmp_path):

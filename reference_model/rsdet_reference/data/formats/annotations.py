@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from rsdet_reference.data.dataset import Split, name_within
+from rsdet_reference.text import folded
 
 DAMAGED_SHAPE = "Took the upright box where the polygon or rotated box beside it is damaged"
 
@@ -91,7 +92,8 @@ def grouped(shapes: Iterable[tuple[Annotation, object]]) -> list[Annotation]:
     """Shapes of one class with one group id, which may be None, are the parts of one object."""
     objects: dict[object, Annotation] = {}
     for row, (part, group) in enumerate(shapes):
-        if whole := objects.get(key := row if group is None else (str(group), part.label)):
+        key = row if group in (None, "", -1) else (str(group), folded(str(part.label)))
+        if whole := objects.get(key):
             outline, ignore = whole.outline + part.outline, whole.ignore or part.ignore
             corners = outline if whole.corners or part.corners else None
             part = Annotation(enclosing(outline), part.label, ignore, corners)

@@ -1,10 +1,10 @@
 """Labelled areas, outside which an unlabelled object says nothing about the background."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 import shapely
+from scipy.spatial import KDTree
 
 from rsdet_reference.data.dataset import Dataset, Sample
 from rsdet_reference.errors import InputError
@@ -13,7 +13,7 @@ from rsdet_reference.geo.regions import centres_of, holds
 from rsdet_reference.imagery.footprint import footprint_of
 
 PARTIAL = "Objects lie on a small part of scenes; say with --areas which ground is labelled"
-_LEAST_OBJECTS, _MOST_CELLS, _SMALL_PART = 10, 5, 0.25
+_LEAST_OBJECTS, _NEIGHBOURS, _SMALL_PART = 10, 4, 0.25
 
 
 def within_areas(data: Dataset, source: str) -> Dataset:
@@ -37,8 +37,8 @@ def within_areas(data: Dataset, source: str) -> Dataset:
 
 def noting_partial_labels(data: Dataset) -> Dataset:
     """A layer doesn't say where its maker stopped looking, and a scene may go far beyond that."""
-    spreads = {s: _spread(s) for s in data.samples if len(s.labels) >= _LEAST_OBJECTS}
-    areas = {sample: footprint_of(sample.path).area for sample in spreads}
+    areas = {s: footprint_of(s.path).area for s in data.samples if len(s.labels) >= _LEAST_OBJECTS}
+    spreads = {sample: _spread(sample, area) for sample, area in areas.items()}
     if sum(spreads.values()) >= _SMALL_PART * sum(areas.values()):
         return data
     return data.noting(PARTIAL, [s for s in spreads if spreads[s] < _SMALL_PART * areas[s]])
@@ -53,9 +53,9 @@ def refuse_partial_labels(data: Dataset) -> None:
         )
 
 
-def _spread(sample: Sample) -> float:
-    """The area of the objects' hull or, where they lie in patches, of their cells of a grid."""
-    cell = np.array(sample.shape[::-1]) / min(_MOST_CELLS, math.isqrt(len(sample.labels) // 2))
-    cells = np.unique(centres_of(sample.labelled) // cell, axis=0)
-    hull = shapely.linestrings(sample.labelled.outlines().flatten(0, 1).numpy()).convex_hull
-    return min(hull.area, len(cells) * cell.prod())
+def _spread(sample: Sample, area: float) -> float:
+    """The ground that the objects take up at their own density, by each one's nearest few."""
+    centres = centres_of(sample.labelled)
+    reach = KDTree(centres).query(centres, [_NEIGHBOURS + 1])[0]
+    # No single stray object may stand for all the rest of the scene.
+    return (np.pi * reach**2 / _NEIGHBOURS).clip(max=_NEIGHBOURS * area / len(centres)).sum()

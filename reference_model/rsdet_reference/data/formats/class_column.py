@@ -11,7 +11,7 @@ _HEADINGS = (  # the likelier first
     re.compile(r"(class|label|category)([ _]?name)?"),
     re.compile(r"species|type|kind|cls|(class|label|category)[ _]?id"),
 )
-_AKIN = re.compile(r"class|label|categ|species|type|kind")
+_AKIN = re.compile(r"[ck]las|label|categ|species|type|kind|code")
 _FEW = 10  # so many values may all differ, and still be classes
 
 
@@ -42,10 +42,12 @@ def class_column(
 
 
 def _might_be(name: str, values: Sequence[str]) -> bool:
-    """Either its name is akin to a class's, or it sorts the features by a few words."""
-    words = {value for value in values if value[:1].isalpha()}
-    sorts = 2 <= len(words) <= (sum(map(bool, values)) + 1) / 2
-    return _is_mostly_filled(values) and bool(sorts or _AKIN.search(folded(name)))
+    """It sorts the features by a few words, or by anything if its name is akin to a class's."""
+    akin, filled = _AKIN.search(folded(name)), list(filter(None, values))
+    kinds = {value for value in filled if akin or value[0].isalpha()}
+    return _is_mostly_filled(values) and 1 < len(kinds) <= max(
+        (len(filled) + 1) / 2, _FEW * bool(akin)
+    )
 
 
 def _is_mostly_filled(values: Sequence[str]) -> bool:

@@ -28,7 +28,8 @@ def read(path: Path, tree: Tree) -> Labels:
 def _annotation(line: str) -> Annotation | None:
     if line.lower().lstrip("'\"").startswith(_HEADERS):
         return None
-    words = line.split()
+    *words, last = line.split()
+    words.append({"false": "0", "true": "1"}.get(last.lower(), last))
     difficulty = words.pop() if len(words) > 9 and _NUMBER.fullmatch(words[-1]) else "0"
     if len(words) < 9 or _NUMBER.fullmatch(words[8]) or not float(difficulty).is_integer():
         raise ValueError("expected x1 y1 x2 y2 x3 y3 x4 y4 class difficult")

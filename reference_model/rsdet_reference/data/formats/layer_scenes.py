@@ -1,16 +1,16 @@
 """Which scenes a layer labels, and what its name says about the class.
 
-A layer labels every scene that it lies on, unless its path names some of them, as may/cars.gpkg
-does beside may/ortho.tif, or cars_7.geojson beside tile_7.tif.
+A layer labels every scene that it lies on. But of scenes that show the same features, it labels
+only those whose path is most like its own, as may/cars.gpkg does may/ortho.tif.
 """
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import combinations, pairwise, permutations
+from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -26,50 +26,42 @@ _WORD = re.compile(r"[^\W\d_]+|\d+")
 class Home(NamedTuple):
     """Where a layer belongs."""
 
-    scenes: list[Path]
-    whole_on: set[Path]  # those of them under all of its features
-    name: str  # its own, without the words that name those scenes
+    rows: dict[Path, set[int]]  # its scenes, each with the features on it
+    name: str  # its own, without what names its scene
+
+    def mostly_on(self) -> list[Path]:
+        count = len(set().union(*self.rows.values()))
+        return [scene for scene, rows in self.rows.items() if 2 * len(rows) > count]
 
 
 def homes_of(
     layers: Sequence[VectorLayer], places: Mapping[Path, Place]
 ) -> dict[VectorLayer, Home]:
-    scenes, index = list(places), SceneIndex(list(places.values()))
-    words, by_word = (
-        {scene: _words(scene.absolute().with_suffix("")) for scene in scenes},
-        defaultdict(list),
-    )
-    for scene, own in words.items():
-        for word in own:
+    scenes, index, homes = list(places), SceneIndex(list(places.values())), {}
+    by_word = defaultdict(list)
+    for scene in scenes:
+        for word in _words(scene.stem):
             by_word[word].append(scene)
-
-    under: dict[VectorLayer, dict[Path, set[int]]] = {}
-    named: dict[VectorLayer, list[Path]] = {}
     for layer in layers:
-        own = _words(layer.file.absolute().with_suffix("") / layer.name)
-        under[layer] = defaultdict(set)
+        under = defaultdict(set)
         for row, number in layer.pairs_with(index).tolist():
-            under[layer][scenes[number]].add(row)
-        # Only its name can say that an empty layer is one scene's, which then has no objects.
-        is_empty = not shapely.get_num_coordinates(layer.shapes).any()
-        rarest = min(filter(None, map(by_word.get, own)), key=len, default=[])
-        likeness = {s: len(own & words[s]) for s in (rarest if is_empty else under[layer])}
-        most = max(likeness.values(), default=0)
-        named[layer] = [scene for scene, shared in likeness.items() if shared == most]
-        if is_empty and (len(named[layer]) > 1 or len(layers) == 1):
-            named[layer] = []
-
-    claimed = {s for layer in layers if len(named[layer]) < len(under[layer]) for s in named[layer]}
-    homes = {}
-    for layer, rows in under.items():
-        count, best = len(set().union(*rows.values())), named[layer]
-        suffice = len(set().union(*(rows[scene] for scene in best))) == count
-        own_scenes = sorted({*best, *([] if suffice else rows.keys() - claimed)})
-        said = _words(Path(best[0].stem)) if len(best) == 1 else set()
-        if 0 < len(best) < len(rows):
-            said |= words[best[0]].difference(*(words[s] for s in rows.keys() - {*best}))
-        name = _without(layer.name, said) if len(layers) > 1 else layer.name
-        homes[layer] = Home(own_scenes, {s for s in own_scenes if len(rows[s]) == count}, name)
+            under[scenes[number]].add(row)
+        if is_empty := not shapely.get_num_coordinates(layer.shapes).any():
+            # Only its name can say that it is one scene's, which then has no objects.
+            namesakes = filter(None, map(by_word.get, _words(layer.name)))
+            under.update((scene, set()) for scene in min(namesakes, key=len, default=[]))
+        likeness = {scene: _likeness(layer, scene) for scene in under}
+        most = max(likeness.values(), default=None)
+        best = [scene for scene in under if likeness[scene] == most]
+        theirs = set().union(*(under[scene] for scene in best))
+        rows = {
+            scene: own
+            for scene, own in sorted(under.items())
+            # Among several layers, a few features beyond its own scene are no sign of another.
+            if likeness[scene] == most or len(own - theirs) > len(own & theirs) * (len(layers) > 1)
+        }
+        name = _without(layer.name, best[0].stem) if len(rows) == 1 < len(layers) else layer.name
+        homes[layer] = Home({} if is_empty and name == layer.name else rows, name)
     return homes
 
 
@@ -77,8 +69,10 @@ def refuse_names_of_places(homes: Mapping[VectorLayer, Home]) -> None:
     """Classes share their scenes, and differ in more than a number. Names of tiles don't."""
     homes = {layer: home for layer, home in homes.items() if len(layer.shapes)}
     names = {folded(home.name): layer for layer, home in homes.items()}
-    uses = Counter(s for s, _ in {(s, folded(h.name)) for h in homes.values() for s in h.whole_on})
-    apart = all(home.whole_on for home in homes.values()) and max(uses.values(), default=0) == 1
+    pairs = {(scene, folded(home.name)) for home in homes.values() for scene in home.mostly_on()}
+    apart = len({scene for scene, _ in pairs}) == len(pairs) and all(
+        map(Home.mostly_on, homes.values())
+    )
     if len(names) > 1 and (apart or len({re.sub(r"[\W\d_]", "", n) for n in names}) < len(names)):
         first, second, *_ = names.values()
         raise InputError(
@@ -88,48 +82,63 @@ def refuse_names_of_places(homes: Mapping[VectorLayer, Home]) -> None:
         )
 
 
-def refuse_mixtures(
-    homes: Mapping[VectorLayer, Home], classes: Mapping[VectorLayer, Sequence[str]], found: bool
+def refuse_other_dates(
+    homes: Mapping[VectorLayer, Home], classes: Mapping[VectorLayer, Sequence[str]]
 ) -> None:
-    """Layers that share a scene must be those of its objects, and not zones or another date's.
-
-    `found` says that the user has not named them.
-    """
-    by_scene, known = defaultdict(list), {layer: {*own} for layer, own in classes.items()}
+    """Where a scene has two layers of one class, neither may lie on a second view of that ground."""
+    uses = Counter(
+        (s, c) for layer, home in homes.items() for c in {*classes[layer]} for s in home.rows
+    )
     for layer, home in homes.items():
-        for scene in home.scenes:
-            by_scene[scene].append(layer)
-    for a, b in dict.fromkeys(pair for own in by_scene.values() for pair in combinations(own, 2)):
-        if len(both := sorted(homes[a].whole_on & homes[b].whole_on)) > 1 and known[a] & known[b]:
+        if len(own := home.mostly_on()) > 1 and any(
+            uses[s, c] > 1 for c in {*classes[layer]} for s in own
+        ):
             raise InputError(
-                f"{a} and {b} each lie on both {both[0]} and {both[1]}. Put each scene into a "
-                "folder with its layer or, if they all belong together, merge the layers"
+                f"{layer} lies on both {own[0]} and {own[1]}, beside another layer of its class. Put "
+                "each scene into a folder with its layer or, if all belong together, merge the layers"
             )
-        for outer, inner in permutations((a, b)) if found else ():
-            if _lies_in(inner, outer):
+
+
+def refuse_zones(homes: Mapping[VectorLayer, Home], crs: Any) -> None:
+    """Parcels, labelled areas or a copy that lie among the labels must not become a class."""
+    layers = [layer for layer, home in homes.items() if any(home.rows.values())]
+    corners = (shapely.total_bounds(own.shapes)[[[0, 1], [2, 1], [2, 3], [0, 3]]] for own in layers)
+    extents = [
+        shapely.multipoints(reprojected(own, layer.crs or crs, crs))
+        for layer, own in zip(layers, corners, strict=True)
+    ]
+    for a, b in shapely.STRtree(extents).query(extents).T if len(layers) > 1 else ():
+        inner, outer = layers[a], layers[b]
+        if a == b or homes[inner].rows.keys().isdisjoint(homes[outer].rows):
+            continue
+        centres = shapely.get_coordinates(shapely.centroid(inner.shapes[:1000]))
+        points = shapely.points(reprojected(centres, inner.crs or crs, outer.crs or crs))
+        with suppress(shapely.errors.GEOSException):  # from invalid polygons
+            if 4 * len(np.unique(outer.index.query(points, "intersects")[0])) > len(points):
                 raise InputError(
                     f"many features of {inner} lie in those of {outer}. Name the layers of objects "
                     "with --labels, and one of labelled areas with --areas"
                 )
 
 
-def _lies_in(inner: VectorLayer, outer: VectorLayer) -> bool:
-    centres = shapely.get_coordinates(shapely.centroid(inner.shapes[:1000]))
-    if outer.crs and inner.crs:
-        centres = reprojected(centres, inner.crs, outer.crs)
-    with suppress(shapely.errors.GEOSException):  # from invalid polygons
-        inside, _ = outer.index.query(shapely.points(centres), "intersects")
-        return 4 * len(np.unique(inside)) > len(centres)
-    return False
+def _likeness(layer: VectorLayer, scene: Path) -> tuple[int, int, int]:
+    """First by the folders that hold both, and then by the words of the paths from there on."""
+    paths = layer.file.absolute().with_suffix("") / layer.name, scene.absolute().with_suffix("")
+    depth = len(set(paths[0].parent.parents) & set(paths[1].parents))
+    own, theirs = (_words(*path.parts[depth:]) for path in paths)
+    return depth, len(own & theirs), -len(theirs - own) * bool(own & theirs)
 
 
-def _words(path: Path) -> set[str]:
+def _words(*names: str) -> set[str]:
     """Also pairs of them, which tell tile_1_2 from tile_2_1."""
-    parts = [[w.lstrip("0") for w in _WORD.findall(folded(p))] for p in path.parts]
+    parts = [[word.lstrip("0") for word in _WORD.findall(folded(name))] for name in names]
     return {own for part in parts for own in (*part, *map(" ".join, pairwise(part)))}
 
 
-def _without(name: str, words: set[str]) -> str:
+def _without(name: str, stem: str) -> str:
+    """A layer's name without a scene's whole name, or else without that scene's numbers."""
+    words = _words(stem)
+    words = words if words <= _words(name) else {word for word in words if not word.isalpha()}
     rest = _WORD.sub(lambda own: "" if folded(own[0]).lstrip("0") in words else own[0], name)
     return (
         name if rest == name else re.sub(r"^[\W_]+|[\W_]+$|(?<=[\W_])[\W_]", "", rest) or "object"

@@ -1,6 +1,7 @@
 """GIS layers, whose features label every scene that they lie on."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,11 @@ from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels
 from rsdet_reference.data.formats.class_column import class_column
 from rsdet_reference.data.formats.file_tree import Tree
 from rsdet_reference.data.formats.layer_scenes import (
+    Home,
     homes_of,
-    refuse_mixtures,
     refuse_names_of_places,
+    refuse_other_dates,
+    refuse_zones,
 )
 from rsdet_reference.data.formats.listing import users_files
 from rsdet_reference.data.formats.sniffing import starts_like
@@ -50,24 +53,25 @@ def read(path: Path, tree: Tree, files: Sequence[Path], options: ReadingOptions)
     by_name = {layer: home for layer, home in homes.items() if columns[layer] is None}
     if not (options.class_field or options.class_name):
         refuse_names_of_places(by_name)
+        _refuse_to_merge(by_name, options)
         for layer, home in by_name.items():
             labels.note("Took a layer's name as its class", f"{home.name} for {layer}")
     names = {
         layer: own or [options.class_name or homes[layer].name] * len(layer.shapes)
         for layer, own in columns.items()
     }
-    refuse_mixtures(homes, names, found=not options.labels)
+    refuse_other_dates(homes, names)
+    if not options.labels:
+        refuse_zones(homes, next(iter(scenes.values())).crs)
 
     found: dict[Path, list[Annotation]] = {}
     with progress_bar(quiet=len(scenes) < 50) as bar:
-        task = bar.add_task(
-            "Placing the features", total=sum(len(h.scenes) for h in homes.values())
-        )
+        task = bar.add_task("Placing the features", total=sum(len(h.rows) for h in homes.values()))
         for layer in layers:
             unused = shapely.get_num_coordinates(layer.shapes) > 0
             for _ in range((~unused).sum()):
                 labels.note("Left out features without a shape", str(layer))
-            features, own = unused.sum(), homes[layer].scenes
+            features, own = unused.sum(), homes[layer].rows
             found |= {scene: [] for scene in own if not features and scene not in found}
             for scene in own:
                 for row, annotation in _objects(layer, scene, scenes[scene], names[layer], options):
@@ -122,6 +126,16 @@ def _classes(layer: VectorLayer, options: ReadingOptions, labels: Labels) -> lis
         if not values[row]:
             raise InputError(f"feature {row + 1} of {layer} has no class in {field}; fill it in")
     return values
+
+
+def _refuse_to_merge(homes: Mapping[VectorLayer, Home], options: ReadingOptions) -> None:
+    """A column may have one value in each tile's layer, and still tell classes apart."""
+    by_name: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for layer, home in homes.items():
+        for field, values in layer.columns.items():
+            by_name[home.name][field] += as_text(values)
+    for name, columns in by_name.items():
+        class_column(f"the layers of {name}", columns, options, spare=False)
 
 
 def _objects(

@@ -11,7 +11,7 @@ from rsdet_reference.data.splits.names import split_named
 from rsdet_reference.errors import InputError
 from rsdet_reference.text import folded
 
-_RESULT = re.compile(r"predictions\.(gpkg|csv)|counts\.gpkg|.*_boxes\d*\.geojson")
+_RESULT = re.compile(r"(predictions|counts|.*_boxes\d*)(\.(kept|saved)\d*)?\.(gpkg|csv|geojson)")
 
 
 def users_files(files: Iterable[Path]) -> list[Path]:

@@ -28,7 +28,7 @@ _HEADINGS = {
     "xmax": "xmax|x2",
     "ymax": "ymax|y2",
     "geometry": "geometry",
-    "angle": "(angle|rotation|theta)(deg(rees)?|rad(ians)?)?",
+    "angle": "(angle|rot(ation)?|theta|orientation)(deg(rees)?|rad(ians)?)?",
 }
 _RETINANET = ["image", *_SIDES, "class"]
 _HEADER = rb"^(?=.*\bx[ _]?(min|1)\b).*\by[ _]?(max|2)\b|^(?=.*image_path).*\bgeometry\b"

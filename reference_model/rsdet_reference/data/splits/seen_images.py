@@ -52,7 +52,12 @@ def for_training(data: Dataset, memory: Memory) -> Dataset:
     by_pixels = defaultdict(list)  # this also finds the copies that were saved in another way
     for sample, key in pixel_keys([s for s in data.samples if not s.left_out]).items():
         by_pixels[key].append(sample)
-    return _recalled(without_leaks(data, list(by_pixels.values())), memory, None)
+    data = without_leaks(data, list(by_pixels.values()))
+    recalled = _recalled(data, memory, None)
+    if not (memory and any(sample.place for sample in data.samples)):
+        return recalled
+    # Images from different runs may disagree on ground that none trained on. Training's wins.
+    return _recalled(recalled, remember(recalled, memory), None)
 
 
 def for_scoring(data: Dataset, memory: Memory, holdout: bool, unseen: Split = "test") -> Dataset:
@@ -113,6 +118,8 @@ def _recalled(data: Dataset, memory: Memory, unseen: Split | None) -> Dataset:
     given = [sample for sample in used if sample.split not in ("train", *kept)]
     known = _Known(data, memory, [*ours, *given])
     changed = _on_their_sides(ours, known, kept)
+    if not unseen and len(changed) < len(ours):  # new images follow them onto new ground too
+        known.map = map_of(changed.values(), known.map)
 
     found = _found(memory, known.marks)
     same = 2 * sum(found.values()) > sum(len(memory[split]) for split in SPLITS)

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -23,6 +24,7 @@ _LAST_NUMBER = re.compile(
 _ROW_AND_COLUMN = re.compile(
     r"(?<![a-z])(?:[xyrc]|row|col)[_-]?\d+[ _,-]*(?:[xyrc]|row|col)[_-]?\d+$"
 )
+_TWO_NUMBERS = re.compile(r"(?<!\d)(\d+)(\D{1,8})(\d+)(\D*)$")
 _LEAST_STRIDE = 16  # pixels between tiles
 _PAIRS, _ALIKE = 5, 0.7  # of neighbours to look at, and the correlation of lines that go on
 
@@ -55,10 +57,15 @@ def scene_names(samples: Sequence[Sample]) -> list[str]:
         return is_small or _is_a_grid({numbers: sample for sample, numbers in own})
 
     scenes = {scene for scene, own in members.items() if is_a_scene(own)}
-    return [
-        next((scene for scene, _ in reversed(own) if scene in scenes), stem)
-        for stem, own in zip(stems, readings, strict=True)
-    ]
+    names = {
+        sample: next((scene for scene, _ in reversed(own) if scene in scenes), stem)
+        for sample, stem, own in zip(samples, stems, readings, strict=True)
+    }
+    for tiles in _by_last_two_numbers(samples):
+        if len(own_names := {names[s] for s in tiles.values()}) > 1 and _pixels_go_on(tiles):
+            folder = folded(tiles[min(tiles)].path.parent.name)
+            names |= dict.fromkeys(tiles.values(), f"{folder}/{min(own_names)}")
+    return [names[sample] for sample in samples]
 
 
 def _readings(stem: str, sample: Sample) -> Iterator[_Reading]:
@@ -71,20 +78,31 @@ def _readings(stem: str, sample: Sample) -> Iterator[_Reading]:
 
 
 def _is_a_grid(tiles: Mapping[tuple[float, ...], Sample]) -> bool:
-    """Whether the numbers are offsets in pixels, or a row and a column.
-
-    Bare ones, as in ortho_3_4, may also count sites and their photos, so the pixels must agree.
-    """
+    """Whether the numbers are offsets in pixels, or are marked as a row and a column."""
     if len(counts := {len(numbers) for numbers in tiles}) > 1 or min(counts) < 2:
         return False
     axes = [np.unique(column) for column in zip(*tiles, strict=True)]
     if all(2 * len(axis) <= len(tiles) and (np.diff(axis) >= _LEAST_STRIDE).all() for axis in axes):
         return True
-    if min(counts) == 2 and all(
-        _ROW_AND_COLUMN.search(folded(s.path.stem)) for s in tiles.values()
-    ):
-        return True
-    below = {s: tiles[own] for (n, *rest), s in tiles.items() if (own := (n + 1, *rest)) in tiles}
+    stems = (folded(sample.path.stem) for sample in tiles.values())
+    return min(counts) == 2 and all(map(_ROW_AND_COLUMN.search, stems))
+
+
+def _by_last_two_numbers(samples: Sequence[Sample]) -> Iterable[dict[tuple[int, int], Sample]]:
+    """Images whose paths differ in nothing else."""
+    groups: dict[object, dict[tuple[int, int], Sample]] = defaultdict(dict)
+    for sample in samples:
+        if match := _TWO_NUMBERS.search(path := str(sample.path.with_suffix(""))):
+            groups[path[: match.start()], match[2], match[4]][int(match[1]), int(match[3])] = sample
+    return groups.values()
+
+
+def _pixels_go_on(tiles: Mapping[tuple[int, int], Sample]) -> bool:
+    """Two numbers, as in ortho_3_4, may be a row and a column, or count sites and their photos."""
+    following = dict(pairwise(sorted({row for row, _ in tiles})))
+    below = {
+        s: tiles[at] for (r, c), s in tiles.items() if (at := (following.get(r, -1), c)) in tiles
+    }
     tried = evenly_spread(list(below), _PAIRS)
     return 2 * sum(_goes_on(sample, below[sample]) for sample in tried) > len(tried)
 
