@@ -1,4 +1,5 @@
 PYTHON ?= python3
+OUT ?= runs/gpu
 BIN := .venv/bin
 # pip compiles nothing, which halves the install. Python then keeps what it does import.
 unexport PYTHONDONTWRITEBYTECODE
@@ -21,7 +22,7 @@ docs: .venv/dev.installed
 	$(BIN)/mkdocs build --strict
 
 gpu:
-	$(PYTHON) benchmarks/gpu.py
+	$(PYTHON) benchmarks/gpu.py --out "$(OUT)"
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

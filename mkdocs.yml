@@ -37,6 +37,15 @@ nav:
       - blocks/dyt.md
       - blocks/res2unit.md
       - blocks/dense-block.md
+      - blocks/dysample.md
+      - blocks/carafe.md
+      - blocks/spd-conv.md
+      - blocks/lsk.md
+      - blocks/strip-conv.md
+      - blocks/caa.md
+      - blocks/mkp.md
+      - blocks/derf.md
+      - blocks/detection-parts.md
       - blocks/trained-models.md
       - blocks/tools.md
       - blocks/kernels.md
@@ -58,7 +67,6 @@ nav:
   - Figures:
       - results.md
       - benchmarks.md
-      - speed.md
   - Reference:
       - api/blocks.md
       - api/detectors.md

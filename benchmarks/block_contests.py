@@ -1,14 +1,17 @@
 """Each block beside what its users have today, at the shapes that ORSSO-DETR gives it."""
 
 import copy
+import os
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import plain
 import torch
-from contest import Bench, Contest, channels_last, flops_of, inference, training
+from contest import Bench, Call, Contest, channels_last, flops_of, inference, training
 from torch import nn
 
-from rsdet_blocks import C3K2, EUCB, FCM, CondConv2d, DyT, fuse, speed_up_training, use_kernels
+from rsdet_blocks import C3K2, EUCB, FCM, CondConv2d, DyT, fuse, use_kernels
 
 
 def fused_blocks(bench: Bench) -> Iterator[Contest]:
@@ -51,23 +54,33 @@ def fcm_training(bench: Bench) -> Iterator[Contest]:
         yield Contest(f"FCM, {_shape(x)}, training", calls, 3 * flops_of(inference(block, x)))
 
 
-def cond_conv(bench: Bench) -> Iterator[Contest]:
-    rival = bench.placed(plain.CondConv2d(256, stride=2)) if bench.has("timm") else None
-    ours = bench.placed(CondConv2d(256, stride=2))
-    fast = speed_up_training(copy.deepcopy(ours))
-    for batch in (1, 4, 16):
-        x = bench.random(batch, 256, bench.size // 8, bench.size // 8)
-        for mode in (inference, training):
-            calls, targets = {}, {}
-            if rival:
-                calls["timm"] = mode(rival, x)
-                calls["timm, channels-last"] = mode(rival, channels_last(x))
-                targets["ours"] = 1.3 if batch == 4 else 1
-            calls["ours, plain"] = mode(ours, x)
-            calls["ours"] = mode(fast, channels_last(x))
-            flops = flops_of(inference(ours, x)) * (3 if mode is training else 1)
-            name = f"CondConv, {_shape(x)}, {mode.__name__}"
-            yield Contest(name, calls, flops, 0, targets, repeats=max(5, 28 // batch))
+def exported_cond_conv(bench: Bench) -> Iterator[Contest]:
+    """timm's layer exports only with a fixed batch size."""
+    if bench.cuda or not bench.has("timm", "onnx", "onnxscript", "onnxruntime"):
+        return
+    for width, size, groups in ((64, 3, 1), (128, 7, 128)):
+        x = bench.random(2, width, bench.size // 16, bench.size // 16)
+        ours = CondConv2d(width, kernel_size=size, groups=groups)
+        calls = {
+            "timm": _in_onnx_runtime(plain.CondConv2d(width, size, groups=groups), x, None),
+            "ours": _in_onnx_runtime(ours, x, None),
+            "ours, free batch": _in_onnx_runtime(ours, x, ({0: torch.export.Dim("batch")},)),
+        }
+        name = f"CondConv, {'depthwise ' * (groups > 1)}{size}×{size}, {_shape(x)}"
+        yield Contest(name, calls, flops_of(inference(ours, x)), 0, {"ours": 0.83}, repeats=41)
+
+
+def _in_onnx_runtime(layer: nn.Module, x: torch.Tensor, free: Any) -> Call:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    program: Any = torch.onnx.export(
+        layer.eval(), (x,), dynamic_shapes=free, dynamo=True, verbose=False
+    )
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options)
+    return partial(session.run, None, {"x": x.numpy()})
 
 
 def dyt(bench: Bench) -> Iterator[Contest]:
@@ -76,7 +89,7 @@ def dyt(bench: Bench) -> Iterator[Contest]:
     for rows, width in (((bench.size // 32) ** 2, 256), many):
         x = bench.random(1, rows, width) * 4 - 2
         layers = {"plain": plain.DyT(width), "LayerNorm": nn.LayerNorm(width)}
-        layers["ours"] = speed_up_training(DyT(width))
+        layers["ours"] = DyT(width)
         if bench.cuda and bench.has("triton"):
             layers["ours, Triton"] = use_kernels(DyT(width))
             layers["plain, compiled"] = torch.compile(plain.DyT(width), dynamic=False)  # type: ignore[assignment]

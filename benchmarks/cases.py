@@ -1,50 +1,107 @@
-"""What is measured: each block at its shapes in the models, after the layer that it replaces."""
+"""What is measured: the blocks by job, and then at their shapes in the papers' models."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from rsdet_blocks import C3K2, EUCB, FCM, CondConvDownsample, ConvNormAct, DenseBlock, DyT, Res2Unit
+import rsdet_blocks as blocks
+from rsdet_blocks import C3K2, CondConvDownsample, ConvNormAct, DenseBlock, Res2Unit
+from rsdet_blocks.catalog import BLOCKS
 from rsdet_blocks.rep_fusion import RepFusion
+from rsdet_blocks.squash import OnChannels
 from rsdet_reference import build_model
 from rsdet_reference.models.yolo.layers import C3, Bottleneck
+
+WIDTH, QUERIES = 256, 300
+Layers = dict[str, Callable[[], nn.Module]]
 
 
 @dataclass(frozen=True)
 class Group:
-    """Layers that take the same input. Where there are several, the first is the baseline."""
+    """Layers that take the same input. The first is the baseline, if they do the same work."""
 
     shape: tuple[int, ...]  # of one input, without the batch
-    layers: dict[str, Callable[[], nn.Module]]
+    layers: Layers
     whole_models: bool = False
+    job: str = ""
+    compared: bool = True
+
+
+class OnQueries(nn.Module):
+    """Calls a part of a DETR with one map, from which `call` makes its other arguments."""
+
+    def __init__(self, part: nn.Module, call: Callable[[Any, Tensor, Tensor], Tensor]) -> None:
+        super().__init__()
+        self.part, self.call = part, call
+        self.boxes: Tensor
+        self.register_buffer("boxes", torch.rand(1, QUERIES, 4) * torch.tensor([1, 1, 0.1, 0.1]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.call(self.part, x, self.boxes.expand(x.shape[0], -1, -1))
+
+
+def _attend(part: Any, x: Tensor, boxes: Tensor) -> Tensor:
+    return part(x[:, None, :, 0, 0].expand(-1, QUERIES, -1), boxes, [x])
+
+
+def by_job(size: int) -> list[Group]:
+    """Every public block on one map, after torch's own layer for that job."""
+    shape = (WIDTH, size // 16, size // 16)
+    static = partial(ConvNormAct, WIDTH, kernel_size=3)
+    jobs: dict[str, Layers] = {
+        "upsampling": {"nearest": partial(nn.Upsample, scale_factor=2)},
+        "downsampling": {"strided conv": partial(static, stride=2)},
+        "context": {},
+        "fusion": {},
+        "norms": {"LayerNorm": partial(nn.LayerNorm, WIDTH)},
+        "convolutions": {"3×3 conv": partial(nn.Conv2d, WIDTH, WIDTH, 3, padding=1)},
+    }
+    groups = {
+        job: Group(
+            (shape[1] ** 2, WIDTH) if job == "norms" else shape, own, job=job, compared=bool(own)
+        )
+        for job, own in jobs.items()
+    }
+    kind: Any
+    for name, kind in BLOCKS.items():
+        if kind is not ConvNormAct and not issubclass(kind, OnChannels):
+            jobs[kind.job][name] = partial(kind, WIDTH)
+    jobs["downsampling"]["CondConvDownsample, factorized"] = partial(
+        CondConvDownsample, WIDTH, factorized=True
+    )
+    parts: Layers = {
+        "AIFI": partial(blocks.AIFI, WIDTH),
+        "DeformableAttention": lambda: OnQueries(
+            blocks.DeformableAttention(WIDTH, levels=1), _attend
+        ),
+        "DetailMap": lambda: OnQueries(
+            blocks.DetailMap(WIDTH, WIDTH), lambda part, x, _: part(x, x[:, :, ::2, ::2])
+        ),
+        "CloseLook": lambda: OnQueries(
+            blocks.CloseLook(WIDTH), lambda part, x, boxes: part(boxes, x[:, :16])
+        ),
+        "OverlapHint": lambda: OnQueries(
+            blocks.OverlapHint(WIDTH), lambda part, _, boxes: part(boxes)
+        ),
+    }
+    return [*groups.values(), Group(shape, parts, job="detection parts", compared=False)]
 
 
 def groups(size: int) -> list[Group]:
     def maps(channels: int, *strides: int) -> list[tuple[int, ...]]:
         return [(channels, size // stride, size // stride) for stride in strides]
 
-    fusions: dict[str, Callable[[], nn.Module]] = {
+    fusions: Layers = {
         "RepVGG fusion": partial(RepFusion, 512, 256),
         "C3K2": partial(C3K2, 512, 256, num_blocks=1),
     }
-    upsamples: dict[str, Callable[[], nn.Module]] = {
-        "nearest": partial(nn.Upsample, scale_factor=2),
-        "EUCB": partial(EUCB, 256),
-    }
-    downsamples: dict[str, Callable[[], nn.Module]] = {
-        "strided conv": partial(ConvNormAct, 256, kernel_size=3, stride=2),
-        "CondConvDownsample": partial(CondConvDownsample, 256),
-        "CondConvDownsample, factorized": partial(CondConvDownsample, 256, factorized=True),
-    }
-    tokens = ((size // 32) ** 2, 256)
     return [
+        *by_job(size),
         *(Group(shape, fusions) for shape in maps(512, 8, 16, 32)),
-        *(Group(shape, {"FCM": partial(FCM, 256)}) for shape in maps(256, 8, 16)),
-        *(Group(shape, upsamples) for shape in maps(256, 16, 32)),
-        *(Group(shape, downsamples) for shape in maps(256, 8, 16)),
-        Group(tokens, {"LayerNorm": partial(nn.LayerNorm, 256), "DyT": partial(DyT, 256)}),
         *(_units(*maps(8 * stride, stride)) for stride in (4, 8, 16, 32)),
         *(_necks(maps(32 * stride, stride)[0], 16 * stride) for stride in (4, 8, 16)),  # top-down
         *(_necks(maps(16 * stride, stride)[0], 16 * stride) for stride in (8, 16, 32)),  # bottom-up

@@ -11,8 +11,9 @@ import torch
 from cases import Group, groups
 from torch import nn
 
-import rsdet_blocks
+from rsdet_blocks.catalog import BLOCKS
 from rsdet_blocks.checks import check_builds
+from rsdet_blocks.squash import OnLastAxis
 
 Shape = tuple[int, ...]
 
@@ -36,7 +37,7 @@ def _holds(group: Group, name: str) -> bool:
 
 def _maker(name: str, shape: Shape) -> Callable[[], nn.Module]:
     builder = _builder(name)
-    width = shape[-1] if builder is rsdet_blocks.DyT else shape[0]
+    width = shape[-1 if isinstance(builder, type) and issubclass(builder, OnLastAxis) else 0]
     make = partial(check_builds, name, builder, [width], "one of our blocks")
     try:
         y = make().eval()(torch.zeros(1, *shape))
@@ -50,12 +51,10 @@ def _maker(name: str, shape: Shape) -> Callable[[], nn.Module]:
 def _builder(name: str) -> object:
     module, colon, attribute = name.partition(":")
     if not colon:
-        public = vars(rsdet_blocks).items()
-        ours = {k: v for k, v in public if isinstance(v, type) and k != "HybridEncoder"}
-        for known, block in ours.items():
+        for known, block in BLOCKS.items():
             if known.lower() == name.lower():
                 return block
-        raise ValueError(f"{name!r} is none of {', '.join(ours)}; name your own as module:Class")
+        raise ValueError(f"{name!r} is none of {', '.join(BLOCKS)}; name your own as module:Class")
     sys.path.insert(0, str(Path.cwd()))  # a script sees only its own folder
     try:
         return getattr(import_module(module), attribute)

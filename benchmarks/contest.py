@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from typing import Any
 
 import torch
+from report import missing_packages
 from timing import race
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
@@ -43,7 +43,7 @@ class Bench:
         return torch.bfloat16 if self.cuda else torch.float32
 
     def has(self, *packages: str) -> bool:
-        missing = {package for package in packages if find_spec(package) is None}
+        missing = missing_packages(*packages)
         self.left_out |= missing
         return not missing
 

@@ -17,10 +17,9 @@ from torch import Tensor, nn
 
 import rsdet_reference  # loads its parts on first use, so the blocks are measured without them
 from rsdet_blocks import fuse, speed_up_training, use_kernels
-from rsdet_reference.boxes import Objects
 
 CLASSES = 10
-NEEDED = ("timm", "scipy", "rich")
+NEEDED = ("rsdet_reference.models",)
 
 
 def their_rtdetr() -> nn.Module:
@@ -174,6 +173,8 @@ def _peak_of_a_step(side: str, bench: Bench) -> float | None:
 
 def _forward(side: str, bench: Bench) -> tuple[nn.Module, Callable[[], Tensor]]:
     """The model, and a call that gives its loss."""
+    from rsdet_reference.boxes import Objects
+
     images = torch.rand(4, 3, bench.size, bench.size, device=bench.device)
     centres = 0.1 + 0.8 * torch.rand(6, 2, device=bench.device)
     labels = torch.arange(6, device=bench.device)

@@ -4,7 +4,9 @@ import json
 import platform
 import re
 from functools import cache
+from importlib import import_module
 from importlib.metadata import packages_distributions, version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,18 @@ import torch
 
 FORMAT_VERSION = 1
 _providers = cache(packages_distributions)  # which reads every installed package
+
+
+def missing_packages(*modules: str) -> set[str]:
+    """Which of these packages are not installed, and what a module of this project lacks."""
+    missing = set()
+    for module in modules:
+        try:
+            if not (import_module if module.startswith("rsdet") else find_spec)(module):
+                missing.add(module)
+        except ModuleNotFoundError as error:
+            missing.add(str(error.name).partition(".")[0])
+    return missing
 
 
 def hardware_of(device: torch.device) -> dict[str, Any]:
@@ -49,6 +63,16 @@ def save_report(path: Path, results: dict[str, Any], device: torch.device, *pack
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text + "\n")
     return text
+
+
+def shown_time(row: dict[str, Any], mode: str) -> str:
+    """The milliseconds of a row of `run.py`, with their ratio to its baseline's."""
+    ms = row[mode]["median_ms"]
+    text = f"{ms:.{2 if ms < 10 else 1 if ms < 100 else 0}f}"
+    if "baseline" not in row:
+        return text
+    ratio, mark = row["time_over_baseline"][mode], "~" * (mode in row["within_noise"])
+    return f"{text} ({mark}{ratio:.{2 if ratio < 10 else 0}f}×)"
 
 
 def peak_gib() -> float | None:

@@ -13,13 +13,13 @@ import model_contests
 import torch
 from contest import Bench, Contest
 from profiles import torch_shares
-from report import save_report
+from report import hardware_line, save_report
 from timing import race
 
 GROUPS = {
     "detector": [model_contests.detectors],
     "blocks": [block_contests.fused_blocks, block_contests.fcm_training],
-    "condconv": [block_contests.cond_conv],
+    "condconv": [block_contests.exported_cond_conv],
     "dyt": [block_contests.dyt],
     "training": [model_contests.training_steps],
 }
@@ -76,17 +76,21 @@ def plot(rows: list[Row], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=[])
     parser.add_argument("--size", type=int, default=640, help="the image's side; a multiple of 32")
     parser.add_argument("--repeats", type=int, help="by default from 3 to 101, by the work")
     parser.add_argument("--cpu", action="store_true", help="even where there is a GPU")
-    parser.add_argument("--out", type=Path, default=Path("runs/rivals.json"))
+    parser.add_argument(
+        "--out", type=Path, help="runs/rivals.json; with --only, runs/rivals-only.json"
+    )
     options = parser.parse_args()
     if options.size < 160 or options.size % 32 or (options.repeats or 2) < 2:
         parser.error("--size must be a multiple of 32 from 160 up, and --repeats at least 2")
 
+    out = options.out or Path(f"runs/rivals{'-only' * bool(options.only)}.json")
     cuda = torch.cuda.is_available() and not options.cpu
     bench = Bench(torch.device("cuda" if cuda else "cpu"), options.size)
+    print(hardware_line(bench.device))
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
     rivals = ("timm", "transformers", "triton", "onnxruntime", "openvino", "nncf")
@@ -97,9 +101,9 @@ def main() -> None:
     def save() -> None:
         add_floors(rows, limits)
         results = {"limits": limits, "left_out": sorted(bench.left_out), "failed": failed}
-        save_report(options.out, results | {"rows": rows}, bench.device, *rivals)
+        save_report(out, results | {"rows": rows}, bench.device, *rivals)
 
-    for make in (make for group in options.only for make in GROUPS[group]):
+    for make in (make for group in options.only or GROUPS for make in GROUPS[group]):
         try:
             for contest in make(bench):
                 rows.append(measure(contest, bench, options.repeats))
@@ -112,7 +116,7 @@ def main() -> None:
         save()
     print("GFLOP/s and GB/s:", limits)
     if any(row["targets"] for row in rows) and bench.has("matplotlib"):
-        plot(rows, options.out.with_suffix(".png"))
+        plot(rows, out.with_suffix(".png"))
     if bench.left_out:
         print("Left out, as not installed:", ", ".join(sorted(bench.left_out)))
     if failed:

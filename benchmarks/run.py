@@ -11,26 +11,30 @@ try:
     import torch
     from cases import Group
     from chosen import chosen_groups
-    from report import save_report
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
+    from report import hardware_line, save_report, shown_time
     from timing import race
     from torch import Tensor, nn
 
     from rsdet_blocks import fuse
     from rsdet_blocks.cost import count
+    from rsdet_blocks.testing import kept_bytes
     from rsdet_reference.boxes import Objects
-    from rsdet_reference.console import progress_bar, say
 except ModuleNotFoundError as error:
     sys.exit(f'The benchmark needs {error.name}: run pip install ".[reference]"')
 
-MODES = {"forward": "forward", "fused": "fused", "backward": "forward+backward"}
+MODES = ("forward", "fused", "backward")
+LEGEND = """\
+Median ms. Forward is eval mode, fused is fuse(layer) in the channels-last layout, and training is
+the forward and backward pass, for which MiB are kept. In brackets is the time over that of the
+group's first row; ~ marks a difference that lies within the noise."""
+COLUMNS = "{:31}{:>11}{:>7}{:>15}{:>15}{:>15}{:>6}"
 Row = dict[str, Any]
 
 
-def calls_of(module: nn.Module, x: Tensor, whole_model: bool, bf16: bool) -> dict[str, Callable]:
-    """The module as it is, fused and channels-last, and in a training pass."""
+def calls_of(
+    module: nn.Module, x: Tensor, whole_model: bool, bf16: bool
+) -> tuple[dict[str, Callable], int]:
+    """A call for each mode, and the bytes that training keeps for the backward pass."""
     autocast = torch.autocast(x.device.type, torch.bfloat16, enabled=bf16)
     fused = fuse(module)
     for weight in (weight for weight in fused.parameters() if weight.ndim == 4):
@@ -43,70 +47,61 @@ def calls_of(module: nn.Module, x: Tensor, whole_model: bool, bf16: bool) -> dic
     objects = [Objects(boxes, torch.arange(6, device=x.device))] * len(x)
     module.eval()
 
-    @autocast
-    def loss() -> Tensor:
-        if whole_model:
-            return torch.stack(list(learner(x, objects).values())).sum()
-        return learner(tracked).sum()
+    inputs = (x, objects) if whole_model else (tracked,)
 
     def backward() -> None:
-        loss().backward()
+        with autocast:
+            y = learner(*inputs)
+        (torch.stack(list(y.values())) if whole_model else y).sum().backward()
         learner.zero_grad()
         tracked.grad = None
 
-    return {
+    calls = {
         "forward": torch.no_grad()(autocast(lambda: module(x))),
         "fused": torch.no_grad()(autocast(lambda: fused(packed))),
         "backward": backward,
     }
+    return calls, autocast(kept_bytes)(learner, *inputs)
 
 
 def measure(group: Group, batch: int, repeats: int, device: torch.device, bf16: bool) -> list[Row]:
     x = torch.rand(batch, *group.shape, device=device)
     modules = {name: make().to(device) for name, make in group.layers.items()}
-    calls = {
-        (name, mode): call
-        for name, module in modules.items()
-        for mode, call in calls_of(module, x, group.whole_models, bf16).items()
-    }
+    made = {name: calls_of(module, x, group.whole_models, bf16) for name, module in modules.items()}
+    calls = {(name, mode): own[mode] for name, (own, _) in made.items() for mode in MODES}
     timings = race(calls, repeats, device)
-    baseline, rows = next(iter(modules)), []
+    rows: list[Row] = []
     for name, module in modules.items():
         cost = count(module, x)
         row: Row = {"name": name, "input": list(x.shape), "precision": "bf16" if bf16 else "fp32"}
         row |= {"parameters": cost.parameters, "gmacs": cost.macs / 1e9, "gflops": cost.flops / 1e9}
-        row |= {"repeats": repeats, **{mode: timings[name, mode] for mode in MODES}}
-        if name != baseline:
-            ratios = (
-                timings[name, m]["median_ms"] / timings[baseline, m]["median_ms"] for m in MODES
-            )
-            row["baseline"] = baseline
-            row["time_over_baseline"] = {m: round(r, 3) for m, r in zip(MODES, ratios, strict=True)}
-        rows.append(row)
+        row |= {"job": group.job, "kept_mib": round(made[name][1] / 2**20, 2), "repeats": repeats}
+        row |= {mode: timings[name, mode] for mode in MODES}
+        rows.append(row | compared(row, rows[0]) if rows and group.compared else row)
     return rows
 
 
-def print_table(sections: list[list[Row]]) -> None:
-    def cell(row: Row, mode: str) -> str:
-        timing, ratios = row[mode], row.get("time_over_baseline")
-        digits = 2 if timing["median_ms"] < 10 else 0
-        text = f"{timing['median_ms']:.{digits}f} ± {timing['iqr_ms']:.{digits}f}"
-        text += f" ({ratios[mode]:.2f}×)" if ratios else ""
-        return text + (f", {timing['peak_mib']:.0f} MiB" if "peak_mib" in timing else "")
+def compared(row: Row, baseline: Row) -> Row:
+    """A difference lies within the noise if it is less than the two interquartile ranges."""
+    ratios, noise = {}, []
+    for mode in MODES:
+        own, other = row[mode], baseline[mode]
+        ratios[mode] = round(own["median_ms"] / other["median_ms"], 3)
+        if abs(own["median_ms"] - other["median_ms"]) <= own["iqr_ms"] + other["iqr_ms"]:
+            noise.append(mode)
+    return {"baseline": baseline["name"], "time_over_baseline": ratios, "within_noise": noise}
 
-    caption = (
-        "Median ms ± interquartile range. In brackets: time over that of the group's first row."
+
+def print_group(rows: list[Row]) -> None:
+    title = f"{'×'.join(map(str, rows[0]['input']))}, {rows[0]['precision']}"
+    print(
+        "\n" + COLUMNS.format(title, "parameters", "GFLOPs", "forward", "fused", "training", "MiB")
     )
-    table = Table("layer", "input", box=box.SIMPLE_HEAD, caption=caption)
-    for name in ("parameters", "GMACs", "GFLOPs", *MODES.values()):
-        table.add_column(name, justify="right")
-    for rows in sections:
-        for row in rows:
-            shape = f"{'×'.join(map(str, row['input']))} {row['precision']}"
-            cost = f"{row['parameters']:,}", f"{row['gmacs']:.3f}", f"{row['gflops']:.3f}"
-            table.add_row(row["name"], shape, *cost, *(cell(row, mode) for mode in MODES))
-        table.add_section()
-    Console(width=200).print(table)  # a figure is better wrapped by the terminal than cut
+    for row in rows:
+        cost = f"{row['parameters']:,}", f"{row['gflops']:.2f}"
+        times = (shown_time(row, mode) for mode in MODES)
+        kept = f"{row['kept_mib']:.{0 if row['kept_mib'] >= 10 else 1}f}"
+        print(COLUMNS.format(row["name"][-30:], *cost, *times, kept), flush=True)
 
 
 def main() -> None:
@@ -121,7 +116,9 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--repeats", type=int, help="on a CPU 11, and 5 for models; on CUDA 30")
     parser.add_argument("--cpu", action="store_true", help="even where there is a GPU")
-    parser.add_argument("--out", type=Path, default=Path("runs/benchmark.json"))
+    parser.add_argument(
+        "--out", type=Path, help="runs/benchmark.json; with --only, runs/benchmark-only.json"
+    )
     parser.add_argument("--json", action="store_true", help="print the JSON in place of the table")
     options = parser.parse_args()
     if options.size < 64 or options.size % 32:
@@ -141,20 +138,21 @@ def main() -> None:
     cuda = torch.cuda.is_available() and not options.cpu
     device = torch.device("cuda" if cuda else "cpu")
     torch.manual_seed(0)
-    sections = []
-    with progress_bar() as bar:
-        for group in bar.track(chosen, description="Measuring"):
-            repeats = options.repeats or (30 if cuda else 5 if group.whole_models else 11)
-            for bf16 in (False, True) if cuda else (False,):
-                sections.append(measure(group, batch, repeats, device, bf16))
+    out = options.out or Path(f"runs/benchmark{'-only' * bool(options.only)}.json")
+    if not options.json:
+        print(hardware_line(device), LEGEND, sep="\n", flush=True)
+    rows: list[Row] = []
+    for group in chosen:
+        repeats = options.repeats or (30 if cuda else 5 if group.whole_models else 11)
+        for bf16 in (False, True) if cuda else (False,):
+            rows += (measured := measure(group, batch, repeats, device, bf16))
+            if not options.json:
+                print_group(measured)
 
-    rows = [row for section in sections for row in section]
-    report = save_report(options.out, {"rows": rows}, device, "fvcore")
+    report = save_report(out, {"rows": rows}, device, "fvcore")
     if options.json:
         print(report)
-    else:
-        print_table(sections)
-    say(f"Wrote {options.out}")
+    print(f"Wrote {out}", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -84,7 +84,8 @@ def measure(name: str, cell: Cell, seconds: float, device: torch.device) -> Row:
         calls = {side: own[mode] for side, (own, _) in enumerate(sides)}
         once = sum(timing["least_ms"] for timing in race(calls, 2, device).values())
         timings = race(calls, min(max(5, round(1000 * seconds / once)), 500), device)
-        theirs, ours = (timings[side]["median_ms"] for side in calls)
+        # The best times, since a busy neighbour can only add to them.
+        theirs, ours = (timings[side]["least_ms"] for side in calls)
         row |= {mode: round(theirs / ours, 3), f"{mode}_ms": ours}
     return row
 
@@ -117,7 +118,7 @@ def main() -> None:
     parser.add_argument(
         "--cells", type=int, default=20, help="for a block; CondConv2d gets 4 times"
     )
-    parser.add_argument("--seconds", type=float, default=0.15, help="for each cell and mode")
+    parser.add_argument("--seconds", type=float, default=0.1, help="for each cell and mode")
     parser.add_argument("--seed", type=int, default=0, help="of the shapes")
     parser.add_argument("--cpu", action="store_true", help="even where there is a GPU")
     parser.add_argument(

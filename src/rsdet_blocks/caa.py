@@ -41,10 +41,8 @@ class CAA(Block):
     ) -> None:
         super().__init__()
         width, place = check_int("in_channels", in_channels), Placement(device=device, dtype=dtype)
-        self.pool_size, strip = (
-            check_odd("pool_size", pool_size),
-            check_odd("strip_size", strip_size),
-        )
+        self.pool_size = check_odd("pool_size", pool_size)
+        strip = check_odd("strip_size", strip_size)
         self.first = nn.Conv2d(width, width, 1, **place)
         self.horizontal = depthwise(width, 1, strip, **place)
         self.vertical = depthwise(width, strip, 1, **place)

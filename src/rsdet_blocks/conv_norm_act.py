@@ -1,6 +1,6 @@
 """Convolution, norm and activation: the unit that the other blocks are made of."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import torch
 from torch import Tensor, nn
@@ -69,6 +69,10 @@ class ConvNormAct(Block):
         self.act = make_activation(activation).to(**place)
 
     def forward(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():
+            # Finding a child by its attribute is slow enough to cost a tenth on a small map.
+            parts: Any = self._modules
+            return parts["act"](parts["norm"](parts["conv"](x)))
         return self.act(self.norm(self.conv(x)))
 
     @property

@@ -24,6 +24,7 @@ class Derf(_DynamicErf, OnLastAxis):
 
     Shapes: (..., num_features) to the same.
 
+    >>> import torch
     >>> Derf(64)(torch.randn(2, 100, 64)).shape
     torch.Size([2, 100, 64])
     """
@@ -34,6 +35,7 @@ class Derf2d(_DynamicErf, OnChannels):
 
     Shapes: (B, num_features, H, W) to the same.
 
+    >>> import torch
     >>> Derf2d(64)(torch.randn(2, 64, 10, 10)).shape
     torch.Size([2, 64, 10, 10])
     """

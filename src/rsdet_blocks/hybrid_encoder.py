@@ -145,7 +145,8 @@ class HybridEncoder(Layer):
             up.pointwise = chain(up.pointwise, of_upsampled, None)
             side.conv = chain(side.conv, of_finer, expand.bias)
             fusion.expand.conv = Elsewhere(expand.out_channels)
-        self.join_down = Add()
+        exact, self.join_down = self.join_down.exact, Add()
+        self.join_down.exact = exact
 
     def assume_exact_halves(self) -> None:
         """Promise that each map will be exactly half of the one before, so that none is padded.

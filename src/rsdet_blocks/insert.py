@@ -74,10 +74,10 @@ class Inserted(nn.Module):
     def __init__(self, block: nn.Module, channels: int) -> None:
         super().__init__()
         self.block, self.gain = block, Gain(channels)
+        self.copies = not isinstance(block, Layer)  # other people's may overwrite their input
 
     def forward(self, x: Tensor) -> Tensor:
-        # The layers of other people's blocks may work in place.
-        return x + self.gain(self.block(x if isinstance(self.block, Layer) else x.clone()))
+        return x + self.gain(self.block(x.clone() if self.copies else x))
 
 
 def attach(layer: nn.Module, new: Inserted) -> Callable[[], None]:
@@ -95,7 +95,7 @@ def attach(layer: nn.Module, new: Inserted) -> Callable[[], None]:
     return undo
 
 
-def _run_inserted(layer: Any, _: Any, x: Tensor) -> Tensor:
+def _run_inserted(layer: Any, _: tuple[Tensor], x: Tensor) -> Tensor:
     """Pickles name this function. It finds the block through the layer, so a copy runs its own."""
     return layer.inserted(x)
 

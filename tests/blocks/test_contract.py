@@ -137,6 +137,12 @@ def test_fused_in_any_layout_and_precision(case, device, weights):
                 assert relative_error([fused(laid_out.to(dtype))], [expected]) < tolerance
 
 
+def test_the_next_layer_may_work_in_place(case):
+    block, x = case.trained(), case.input(height=4, width=4)
+    in_place = values_and_gradients(block, x, lambda x: block(x).relu_())
+    assert_close(in_place, values_and_gradients(block, x, lambda x: block(x).relu()))
+
+
 def test_an_empty_batch(case):
     block, x = case.trained(), case.input()
     assert block(x[:0]).shape == fuse(block)(x[:0]).shape == block(x)[:0].shape

@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from rsdet_blocks import EUCB, FCM, CondConv2d, CondConvDownsample, DyT, fuse, speed_up_training
-from tests.blocks.cases import CASES, MAIN_CASES
+from tests.blocks.cases import CASES, MAIN_CASES, Case
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -30,14 +30,20 @@ def compiled_and_graphs(block):
     return torch.compile(block, fullgraph=True, dynamic=True, backend=backend), graphs
 
 
-@pytest.mark.parametrize("case", DISTINCT, ids=str)
-def test_one_full_graph_serves_changing_batches(case, device):
-    for block in (case.trained(device=device), speed_up_training(case.trained(device=device))):
-        compiled, graphs = compiled_and_graphs(block)
-        for batch in (3, 2, 7):  # torch always gives a batch of 1 its own graph
-            x = case.input(batch, device=device)
-            assert_close(compiled(x), block(x), rtol=1e-4, atol=1e-5)
-        assert len(graphs) == 1
+@pytest.mark.parametrize(
+    ("case", "prepare"),
+    # The other forms change the same few layers in every block, and EUCB has them all.
+    [*((case, None) for case in DISTINCT), (Case(EUCB), fuse), (Case(EUCB), speed_up_training)],
+    ids=lambda value: getattr(value, "__name__", str(value)),
+)
+def test_one_full_graph_serves_changing_batches(case, prepare, device):
+    block = case.trained(device=device)
+    block = prepare(block) if prepare else block
+    compiled, graphs = compiled_and_graphs(block)
+    for batch in (3, 2, 7):  # torch always gives a batch of 1 its own graph
+        x = case.input(batch, device=device)
+        assert_close(compiled(x), block(x), rtol=1e-4, atol=1e-5)
+    assert len(graphs) == 1
 
 
 @pytest.mark.parametrize("case", MAIN_CASES, ids=str)

@@ -85,7 +85,9 @@ def changed(request):
     return opened(model), x, plain(x)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning"
+)
 def test_the_result_is_an_ordinary_model(changed):
     model, x, expected = changed
     torch.compiler.reset()
@@ -94,6 +96,7 @@ def test_the_result_is_an_ordinary_model(changed):
         pickle.loads(pickle.dumps(model)),
         fuse(model),
         torch.fx.symbolic_trace(model),
+        torch.jit.script(model),
         torch.compile(model, fullgraph=True, backend="eager"),
         torch.export.export(model, (x,)).module(),
     ]

@@ -375,7 +375,7 @@ def test_dyt_survives_the_training_of_an_rtdetr(train):
     Path("tiny.yaml").write_text(yaml.safe_dump({"nc": 2, "backbone": rows, "head": head}))
     model = RTDETR("tiny.yaml")
     names = replace_layernorm(model.model)
-    train(model, pretrained=False)
+    train(model)
     assert len(names) == 6
     assert [name for name, part in model.model.named_modules() if type(part) is DyT] == names
     assert decays(model.model.requires_grad_())[model.model.model[1].norm1.alpha] == 0
@@ -385,7 +385,8 @@ def test_an_inserted_block_survives_training_fusing_and_rebuilding(yolo_class, t
     rows = [[-1, 1, "Conv", [16, 3, 2]], [-1, 2, "Conv", [16, 3, 2]], [-1, 1, "FCM", []]]
     plan = {"nc": 2, "backbone": rows, "head": [[[2], 1, "Detect", ["nc"]]]}
     Path("tiny.yaml").write_text(yaml.safe_dump(plan))
-    model, images = yolo_class("tiny.yaml"), torch.rand(1, 3, 64, 64)
+    yolo_class("tiny.yaml").save("tiny.pt")
+    model, images = yolo_class("tiny.pt"), torch.rand(1, 3, 64, 64)
     insert(model.model, FCM, after="model.0", example=images)
     nn.init.constant_(insert(model.model, LSK, after="model.1", example=images).near.bias, 3)
     use_kernels(speed_up_training(model.model))

@@ -31,7 +31,7 @@ def cond_conv2d(
     axis. The other arguments are those of `F.conv2d`.
     """
     geometry = stride, padding, dilation, groups
-    if weight.shape[-1] == 1 and padding == 0 and (groups == 1 or weight.shape[1] > 1):
+    if _suits_a_product(x, weight, geometry):
         y = _pointwise(x if stride == 1 else x[:, :, ::stride, ::stride], routing, weight, groups)
     elif counted():
         y = _by_patches(x, routing, weight, geometry)
@@ -42,6 +42,15 @@ def cond_conv2d(
     else:
         y = _by_patches(x, routing, weight, geometry)
     return y if bias is None else y + bias[:, None, None].to(y.dtype)
+
+
+def _suits_a_product(x: Tensor, weight: Tensor, geometry: tuple[int, int, int, int]) -> bool:
+    """A 1×1 kernel that isn't depthwise. To skip pixels within rows pays only with a gradient."""
+    stride, padding, _, groups = geometry
+    pointwise = weight.shape[-1] == 1 and padding == 0 and (groups == 1 or weight.shape[1] > 1)
+    if not pointwise or stride == 1:
+        return bool(pointwise)
+    return not batch_is_free(x) and (x.requires_grad or is_channels_last(x))
 
 
 def _mixed(routing: Tensor, weight: Tensor) -> Tensor:

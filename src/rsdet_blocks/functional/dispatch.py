@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-_FEW_VALUES = 2**14
+_FEW_VALUES = 2**15
 _INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"  # Triton then runs on the CPU, slowly
 
 
@@ -32,7 +32,7 @@ def eager(x: Tensor) -> bool:
 
 def large_on_cpu(x: Tensor) -> bool:
     """As `eager`, on a CPU, and with enough values to pay for a form's further calls."""
-    return eager(x) and x.is_cpu and x.numel() > _FEW_VALUES
+    return eager(x) and x.numel() > _FEW_VALUES and x.is_cpu
 
 
 def batch_is_free(x: Tensor) -> bool:

@@ -20,6 +20,7 @@ def patches(
 
 
 def _shifted(x: Tensor, axis: int, size: int, stride: int, dilation: int) -> list[Tensor]:
+    stride = len([0] * stride)  # a plain number, since torch 2.4 can't slice by a symbol
     views: list[Tensor] = []
     for tap in range(size):
         start, end = tap * dilation, (tap + 1 - size) * dilation if tap + 1 < size else None

@@ -29,13 +29,9 @@ def carafe(x: Tensor, weights: Tensor, size: int, scale: int) -> Tensor:
             return _ByTiles.apply(x, weights.to(x.dtype), size, scale)
     batch, channels, height, width = x.shape
     cells = patches(x, [size] * 2, [1, 1], [size // 2] * 2, [1, 1]).permute(0, 3, 4, 1, 2)
-    kernels = weights.reshape(batch, size * size, height, scale, width, scale)
-    kernels = kernels.permute(0, 2, 4, 1, 3, 5).reshape(
-        batch, height, width, size * size, scale * scale
-    )
-    y = torch.matmul(cells, kernels.to(x.dtype)).reshape(
-        batch, height, width, channels, scale, scale
-    )
+    kernels = weights.to(x.dtype).reshape(batch, size * size, height, scale, width, scale)
+    y = torch.matmul(cells, kernels.permute(0, 2, 4, 1, 3, 5).flatten(4))
+    y = y.reshape(batch, height, width, channels, scale, scale)
     return y.permute(0, 3, 1, 4, 2, 5).reshape(batch, channels, scale * height, scale * width)
 
 
@@ -119,8 +115,9 @@ class _Tiles:
         tiles = tiles.reshape(self.batch, self.down, self.across, side, side, channels)
         shape = self.batch, channels, self.down * side, self.across * side
         fine = torch.empty(shape, dtype=tiles.dtype, device=tiles.device, memory_format=layout)
-        fine.unflatten(3, (-1, side)).unflatten(2, (-1, side)).copy_(
-            tiles.permute(0, 5, 1, 3, 2, 4)
-        )
-        fine = fine[:, :, : self.scale * self.height, : self.scale * self.width]
-        return fine.contiguous(memory_format=layout)
+        by_tile = fine.unflatten(3, (-1, side)).unflatten(2, (-1, side))
+        by_tile.copy_(tiles.permute(0, 5, 1, 3, 2, 4))
+        rows, columns = self.scale * self.height, self.scale * self.width
+        if fine.shape[2:] == (rows, columns):
+            return fine  # and no view of it, which autograd would not let a later layer overwrite
+        return fine[:, :, :rows, :columns].clone(memory_format=layout)

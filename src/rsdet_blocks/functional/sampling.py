@@ -9,7 +9,8 @@ def resample(x: Tensor, offsets: Tensor, scale: int, groups: int) -> Tensor:
     """Sample x at the centres of a map `scale` times as fine, each moved by its offset.
 
     `offsets` is (B, groups·2, scale·H, scale·W): for each group of channels, to the right and then
-    downwards, in cells of x. The border is repeated. Positions have at least 32 bits.
+    downwards, in cells of x. The border is repeated. It computes in at least 32 bits.
+    Under autocast the result keeps them, as that of `F.grid_sample` does.
     """
     batch, channels, height, width = x.shape
     exact = x if x.dtype == torch.float64 else x.float()
@@ -21,4 +22,8 @@ def resample(x: Tensor, offsets: Tensor, scale: int, groups: int) -> Tensor:
     grid = torch.addcmul(centres, moves, scale * pixel).permute(0, 2, 3, 1)
     planes = exact.reshape(batch * groups, channels // groups, height, width)
     y = F.grid_sample(planes, grid, padding_mode="border", align_corners=False)
-    return y.reshape(batch, channels, scale * height, scale * width).to(x.dtype)
+    y = y.reshape(batch, channels, scale * height, scale * width)
+    if not torch.jit.is_scripting():
+        if torch._C._is_any_autocast_enabled():
+            return y
+    return y.to(x.dtype)

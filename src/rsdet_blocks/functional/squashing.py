@@ -45,7 +45,7 @@ def derf(x: Tensor, alpha: Tensor, shift: Tensor, weight: Tensor, bias: Tensor) 
         if _has_own_form(x, alpha, weight):
             if torch.is_grad_enabled():
                 return _Erf.apply(x, alpha, shift, weight, bias)
-            return torch.mul(x, alpha).add_(shift).erf_().mul_(weight).add_(bias)
+            return _scale_(_line(x, alpha, shift).erf_(), weight, bias)
     return _derf(x, alpha, shift, weight, bias)
 
 
@@ -63,8 +63,17 @@ def _has_own_form(x: Tensor, alpha: Tensor, weight: Tensor) -> bool:
     return pays and alpha.dtype == weight.dtype and weight.element_size() >= 4 and not x.is_nested
 
 
+def _line(x: Tensor, alpha: Tensor, shift: Tensor) -> Tensor:
+    return torch.add(shift, x, alpha=alpha.item())  # in one pass
+
+
+def _scale_(y: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """In place. `addcmul` is vectorised only along the weights."""
+    return torch.addcmul(bias, y, weight, out=y) if weight.ndim == 1 else y.mul_(weight).add_(bias)
+
+
 def _by_sigmoid(x: Tensor, alpha: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return torch.mul(x, alpha + alpha).sigmoid_().mul_(weight + weight).add_(bias - weight)
+    return _scale_(torch.mul(x, alpha + alpha).sigmoid_(), weight + weight, bias - weight)
 
 
 class _BySigmoid(torch.autograd.Function):
@@ -91,7 +100,7 @@ class _Erf(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Tensor) -> Tensor:
         x, alpha, shift, weight, bias = inputs
-        curve = torch.mul(x, alpha).add_(shift).erf_()
+        curve = _line(x, alpha, shift).erf_()
         ctx.save_for_backward(*inputs, curve)
         return torch.mul(curve, weight).add_(bias)
 
@@ -102,7 +111,7 @@ class _Erf(torch.autograd.Function):
             return _differentiable(_derf, inputs, dy)
         x, alpha, shift, weight, _ = inputs
         x = x.to(dy.dtype)
-        z = torch.mul(x, alpha).add_(shift)
+        z = _line(x, alpha, shift)
         slope = z.mul_(z).mul_(-1 / math.log(2)).exp2_().mul_(dy)  # exp2 is faster than exp
         factor = 2 / math.sqrt(math.pi) * weight
         d_alpha, d_shift = ((each * factor).sum()[None] for each in _sums(slope, x, weight))

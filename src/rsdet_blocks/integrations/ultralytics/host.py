@@ -96,7 +96,10 @@ def _train(original: Any, wrapper: Any, *args: Any, **options: Any) -> Any:
                     "resume reads the checkpoint again, which would undo your changes to the "
                     "model; train without resume"
                 )
-            wrapper.ckpt = wrapper.ckpt or {"model": model}
+            if not wrapper.ckpt:
+                wrapper.ckpt = {"model": model}
+                if options.get("pretrained", True) is True:  # new weights, as for any YAML
+                    options["pretrained"] = False
     return original(wrapper, *args, **options)
 
 
