@@ -83,17 +83,16 @@ def values_and_gradients(
 
 def kept_bytes(block: nn.Module, *inputs: Any) -> int:
     """The memory that a forward pass keeps for the backward pass, beyond the block's weights."""
-    kept: dict[int, torch.UntypedStorage] = {}  # held, so that no address is used twice
+    kept: set[torch.UntypedStorage] = set()  # views share one; a tensor subclass's has no address
 
     def note(tensor: Tensor) -> Tensor:
-        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        kept.add(tensor.untyped_storage())
         return tensor.detach()
 
     with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda x: x):
         block(*inputs)
-    for tensor in (*block.parameters(), *block.buffers()):
-        kept.pop(tensor.untyped_storage().data_ptr(), None)
-    return sum(storage.nbytes() for storage in kept.values())
+    kept -= {tensor.untyped_storage() for tensor in (*block.parameters(), *block.buffers())}
+    return sum(storage.nbytes() for storage in kept)
 
 
 def relative_error(actual: list[Tensor], expected: list[Tensor]) -> float:
