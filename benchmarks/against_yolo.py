@@ -32,7 +32,8 @@ Find = Callable[[Path], Detections]
 def contestant(run: Path) -> tuple[Find, dict[str, Find]]:
     """What gives all candidates for scoring, and in each runtime what a user would call."""
     if (run / "model.safetensors").exists():
-        ours, exported = Detector.load(run), Detector.load(export(run, format="openvino")["path"])
+        ours = Detector.load(run, precision="32-true")  # as the rivals compute
+        exported = Detector.load(export(run, format="openvino")["path"])
         return ours.candidates, dict(zip(RUNTIMES, (ours.predict, exported.predict), strict=True))
     size = yaml.safe_load((run / "args.yaml").read_text())["imgsz"]
     rival = load_rival(run / "weights/last.pt")

@@ -87,8 +87,13 @@ def detectors(bench: Bench) -> Iterator[Contest]:
 
     profiles: dict[str, Any] = {}
     if bench.cuda:
+        from rsdet_reference.config import DetectorOptions
+        from rsdet_reference.inference.network import Network
+
         for name in rivals:
             calls[f"{name}, bf16"] = torch.autocast("cuda", torch.bfloat16)(calls[name])
+        network = Network(model, DetectorOptions())
+        calls["ours, as Detector runs it"] = network.in_its_precision()(inference(network.model, x))  # type: ignore[operator]
         half, targets = fuse(model).bfloat16(), {"ours, bf16, graph": 3}
         calls["ours, bf16, graph"] = _graphed(half, x.bfloat16())
         if bench.has("triton"):

@@ -1,16 +1,20 @@
 import csv
 import json
+from itertools import cycle
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.torch import load_file
 from scipy.stats import ttest_ind
 
 from rsdet_reference import InputError, ablate
 from rsdet_reference.ablation import run as ablation
 from rsdet_reference.ablation.summary import as_markdown, summarise
 from rsdet_reference.ablation.variants import PRESETS
+from rsdet_reference.training.loop import Loop
+from tests.helpers import assert_same_state
 from tests.reference.datasets import TINY
 from tests.reference.models.test_detr import ABLATION, count_without_memory
 
@@ -92,6 +96,16 @@ def test_it_survives_a_failure_and_an_interruption(coco, tmp_path, monkeypatch):
         ablate(coco, tmp_path, **options | {"epochs": 3})
     with pytest.raises(InputError, match="no switch 'p2'"):
         ablate(coco, tmp_path, switches=["p2"])
+
+
+def test_the_last_weights_are_scored_and_not_the_best_epochs(coco, tmp_path, monkeypatch):
+    options = TINY | {"epochs": 2, "holdout": True}
+    scores = cycle([0.1, 0.9])
+    monkeypatch.setattr(Loop, "_validate", lambda _: {"val_AP": next(scores)})
+    last = load_file(ablation.train(coco, tmp_path / "alone", **options))
+    scores = cycle([0.9, 0.1])
+    ablate(coco, tmp_path, switches=["fcm"], seeds=1, split="val", **options)
+    assert_same_state(load_file(tmp_path / "fcm/seed-0/model.safetensors"), last)
 
 
 def test_starting_weights_out_of_reach_stop_it_at_once(coco, tmp_path, monkeypatch):

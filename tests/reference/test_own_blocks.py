@@ -1,10 +1,15 @@
 """A user's own block or backbone, from training to export."""
 
 import sys
+from pathlib import Path
 
 import pytest
+import torch
 
 from rsdet_reference import Detector, InputError, ablate, cli, train
+from rsdet_reference.ablation.checks import refuse_other_code
+from rsdet_reference.models.own_blocks import _load
+from rsdet_reference.models.weights import read_weights
 from tests.reference.datasets import TINY, write_text
 
 MINE = """
@@ -85,11 +90,36 @@ def test_a_mistake_is_named(coco, block, message):
 
 
 def test_a_run_starts_from_weights_with_other_blocks_in_any_place(weights, coco):
-    train(
-        coco,
-        **TINY | {"init": weights},
-        epochs=1,
-        fcm="mine:Gate",
-        dyt="torch.nn:RMSNorm",
-        refine="mine:Gate",
-    )
+    blocks = {"fcm": "mine:Gate", "dyt": "torch.nn:RMSNorm", "refine": "mine:Gate"}
+    trained = train(coco, **TINY | {"init": weights}, epochs=1, lr=1e-9, **blocks)
+    (before, _), (after, card) = read_weights(weights), read_weights(trained)
+    assert card.config.items() >= blocks.items()
+    torch.testing.assert_close(*(own["backbone.stem.0.conv.weight"] for own in (before, after)))
+
+
+def test_an_ablation_checks_every_row_first_and_names_the_line(coco, tmp_path):
+    code = "import torch\nclass Shy(torch.nn.Identity):\n    def forward(self, x):\n"
+    Path("shy.py").write_text(f"{code}        return x.typo if self.training else x\n")
+    with pytest.raises(InputError, match=r"fcm=shy:Shy at .*shy\.py, line 4: AttributeError"):
+        ablate(coco, tmp_path / "out", **TINY, block=["fcm=shy:Shy"])
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_ablation_refuses_rows_that_start_unequally(coco, tmp_path):
+    options = {"model": "orsso-detr-small", "block": ["backbone=mine:thin_net"]}
+    with pytest.raises(InputError, match=r"from the weights none, and the baseline from resnet18"):
+        ablate(coco, tmp_path / "out", **options)
+
+
+def test_an_ablation_knows_a_row_by_its_code(tmp_path):
+    Path("gates.py").write_text("from sizes import SIDE\n")
+    Path("sizes.py").write_text("SIDE = 1\n")
+    _load("gates:SIDE.bit_length")
+    options, folder = {"fcm": "gates:Gate"}, tmp_path / "row"
+    refuse_other_code(folder, options)
+    write_text(folder / "seed-0/model.safetensors", "")
+    Path("sizes.py").write_text("SIDE = 1  # or more\n")
+    refuse_other_code(folder, options)
+    Path("sizes.py").write_text("SIDE = 5\n")
+    with pytest.raises(InputError, match="the code of gates has changed"):
+        refuse_other_code(folder, options)

@@ -105,18 +105,22 @@ def _against_ours(rows: Sequence[Row]) -> str:
     return "".join(lines)
 
 
-def _caption(settings: Row) -> str:
+def _caption(settings: Row, other_backbones: bool) -> str:
     length = " or ".join(f"{settings[n]:g} {n}" for n in LENGTHS if settings[n])
-    biased = " They also chose each run's epoch." * (settings["split"] == "val")
+    biased = " They also chose each run's epoch." * (
+        settings["split"] == "val" and settings["weights"] == "best"
+    )
+    theirs = ", or a row's own backbone's" * (settings["init"] != "none" and other_backbones)
     return (
         f"{settings['model']} with the {settings['recipe_name']} recipe, {length} at "
-        f"{settings['size']} px, from the starting weights `{settings['init']}`. "
+        f"{settings['size']} px, from the starting weights `{settings['init']}`{theirs}. "
         f"Scored on the {settings['split']} images, in percent.{biased}"
     )
 
 
 def summary_text(rows: Sequence[Row], settings: Row) -> str:
-    return f"{as_markdown(rows)}{_against_ours(rows)}\n{_caption(settings)}\n"
+    caption = _caption(settings, any("backbone=" in row["variant"] for row in rows))
+    return f"{as_markdown(rows)}{_against_ours(rows)}\n{caption}\n"
 
 
 def save_summary(folder: Path, rows: Sequence[Row], settings: Row) -> None:

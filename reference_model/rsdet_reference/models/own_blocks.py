@@ -1,11 +1,13 @@
 """Blocks and backbones that users name as module:name."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
 from importlib import import_module, invalidate_caches
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any
 
 import timm
@@ -35,16 +37,32 @@ def require_trust(config: Mapping[str, Any], trusted: Sequence[str] | None, sour
         )
 
 
+@contextmanager
+def explained(config: Mapping[str, Any]) -> Iterator[None]:
+    """Whatever the user's code raises becomes one message, with its file and line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        packages = {module.partition(".")[0] for module in modules_of(config)}
+        lines = [
+            f" at {frame.f_code.co_filename}, line {line}"
+            for frame, line in walk_tb(error.__traceback__)
+            if frame.f_globals.get("__name__", "").partition(".")[0] in packages
+        ]
+        named = " and ".join(f"{place}={name}" for place, name in own_parts(config).items())
+        cause = f"{''.join(lines[-1:])}: {type(error).__name__}: {error}"
+        raise InputError(f"the model fails with {named}{cause}") from error
+
+
 def with_own_parts(build: Callable[[Any], DetectionModel], config: Any) -> DetectionModel:
     """Build a model and try it once, so that a block which doesn't fit is named before any work."""
-    parts = own_parts(vars(config))
-    loaded = {k: (timm_name if k == "backbone" else _load)(name) for k, name in parts.items()}
-    try:
-        with observing(model := build(replace(config, **loaded))), torch.no_grad():
+    with explained(vars(config)), torch.no_grad():
+        parts = own_parts(vars(config))
+        loaded = {k: (timm_name if k == "backbone" else _load)(name) for k, name in parts.items()}
+        with observing(model := build(replace(config, **loaded))):
             model(torch.zeros(1, config.in_channels, 64, 64))
-    except (RuntimeError, TypeError, ValueError) as error:
-        named = " and ".join(f"{place}={name}" for place, name in parts.items())
-        raise InputError(f"the model fails with {named}: {error}") from error
     model.config = config  # with the names, which weights can hold
     return model
 

@@ -114,13 +114,16 @@ def _start_from_file(
 
 
 def _with_backbone(options: dict[str, Any], backbone: str | None, source: str) -> dict[str, Any]:
-    asked = options.get("backbone")
+    refuse_other_backbone(options.get("backbone"), backbone, source)
+    return options | {"backbone": backbone}
+
+
+def refuse_other_backbone(asked: str | None, backbone: str | None, source: str) -> None:
     if asked and asked.partition(".")[0] != (backbone or "").partition(".")[0]:
         raise InputError(
             f"the backbone {asked} was asked for, but --init {source} holds "
             f"{backbone or 'the built-in one'}; leave one of the two out"
         )
-    return options | {"backbone": backbone}
 
 
 def _for_other_bands(

@@ -97,6 +97,13 @@ class RunFolder:
         saved = self.load_checkpoint()
         return saved["trainer"]["steps"] >= saved["total_steps"]
 
+    def keep_last_weights(self) -> None:
+        """In place of those of the best epoch."""
+        saved = self.load_checkpoint()
+        model = (card := ModelCard.from_saved(saved["card"])).build()
+        model.load_state_dict(saved["trainer"]["average"])
+        save_weights(self.weights, model, card)
+
     def save_split(self, data: Dataset) -> None:
         """For people and other tools. The weights hold the split too, as hashes."""
         names = {str(split): list(map(data.name_of, data.split(split))) for split in SPLITS}
