@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from io import BytesIO
 from multiprocessing import get_context
-from typing import Any
+from typing import Any, cast
 
 import torch
 from contest import Bench, Call, Contest, flops_of, inference
@@ -92,8 +92,8 @@ def detectors(bench: Bench) -> Iterator[Contest]:
 
         for name in rivals:
             calls[f"{name}, bf16"] = torch.autocast("cuda", torch.bfloat16)(calls[name])
-        network = Network(model, DetectorOptions())
-        calls["ours, as Detector runs it"] = network.in_its_precision()(inference(network.model, x))  # type: ignore[operator]
+        network: Any = Network(cast(Any, model), DetectorOptions())
+        calls["ours, as Detector runs it"] = network.in_its_precision()(inference(network.model, x))
         half, targets = fuse(model).bfloat16(), {"ours, bf16, graph": 3}
         calls["ours, bf16, graph"] = _graphed(half, x.bfloat16())
         if bench.has("triton"):

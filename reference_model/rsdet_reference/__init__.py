@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rsdet_reference.ablation import ablate
+    from rsdet_reference.ablation import ablate, compare_results
     from rsdet_reference.boxes import Detections
     from rsdet_reference.data import download, read_dataset
     from rsdet_reference.data.check import check_dataset
@@ -28,6 +28,7 @@ __all__ = [
     "ablate",
     "build_model",
     "check_dataset",
+    "compare_results",
     "download",
     "evaluate",
     "export",
@@ -47,6 +48,7 @@ _HOMES = {
     "ablate": "ablation",
     "build_model": "models",
     "check_dataset": "data.check",
+    "compare_results": "ablation",
     "download": "data",
     "evaluate": "evaluation",
     "export": "exporting",

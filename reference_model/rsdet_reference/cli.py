@@ -394,13 +394,50 @@ def ablate(
     if json:
         _print_json(report)
     else:
-        print(summary_text(report["variants"], report["settings"]), end="")
+        print(summary_text(report), end="")
     missing = [run for run in report["runs"] if "AP" not in run]
     failed = sum("error" in run for run in missing)
     if missing:
         say(f"{len(missing)} runs are not done, of which {failed} failed; repeat the command.")
     say(f"The table and its plot are in {out}")
     return 1 if failed else 0
+
+
+@app.command
+def compare(
+    data: Path,
+    *,
+    base: list[Path],
+    new: list[Path],
+    split: Literal["train", "val", "test"] | None = None,
+    format: Format | None = None,
+    reading: Reading = None,
+    json: Flag = False,
+) -> None:
+    """Compare two detectors from any trainer, by their COCO results over several seeds.
+
+    Parameters
+    ----------
+    data
+        A dataset's folder, or its one file of labels or data.yaml.
+    base
+        The baseline's results, as a JSON file for each seed.
+    new
+        Those of the detector to compare with it.
+    split
+        The images that they are for; by default test, or else val.
+    format
+        The labels' format; by default it is recognised from the files.
+    json
+        Print all the figures as JSON.
+    """
+    from rsdet_reference.ablation import summary  # late, as --help needs no torch
+
+    report = api.compare_results(data, base, new, split=split, format=format, **_given(reading))
+    if json:
+        _print_json(report)
+    else:
+        print(f"{summary.as_markdown(report['variants'])}\n{summary.INTERVALS}")
 
 
 def run(arguments: Sequence[str]) -> int:

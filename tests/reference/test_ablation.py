@@ -3,17 +3,20 @@ import json
 from itertools import cycle
 from unittest.mock import Mock
 
-import numpy as np
 import pytest
+import torch
+from filelock import FileLock
 from PIL import Image
 from safetensors.torch import load_file
-from scipy.stats import ttest_ind
 
-from rsdet_reference import InputError, ablate
-from rsdet_reference.ablation import run as ablation
-from rsdet_reference.ablation.summary import as_markdown, summarise
-from rsdet_reference.ablation.variants import PRESETS
+from rsdet_reference import InputError, ablate, build_model
+from rsdet_reference.ablation import runs as ablation
+from rsdet_reference.ablation.variants import PRESETS, find_study
+from rsdet_reference.config import AblationOptions
+from rsdet_reference.models.detr.config import RECIPES
+from rsdet_reference.models.weights import read_weights
 from rsdet_reference.training.loop import Loop
+from rsdet_reference.training.optimizer import parameter_groups
 from tests.helpers import assert_same_state
 from tests.reference.datasets import TINY
 from tests.reference.models.test_detr import ABLATION, count_without_memory
@@ -47,19 +50,44 @@ def test_the_blocks_preset_gives_each_block_a_place_in_the_fast_model():
     assert len({count_without_memory("aerial-detr", 1, **row) for row in rows.values()}) == 7
 
 
-def test_means_deviations_and_the_t_test():
-    scores = {"baseline": [0.50, 0.52, 0.47], "fcm": [0.55, 0.61, 0.58, 0.56], "dyt": [0.4]}
-    shared = {"APs": None, "parameters": 1000, "gflops": 2}
-    runs = [{"variant": v, "AP": s, "AP50": s, **shared} for v in scores for s in scores[v]]
-    _, fcm, dyt, failed = rows = summarise([*runs, {"variant": "c3k2", "error": "no memory"}])
-    assert fcm["AP_std"] == pytest.approx(np.std(scores["fcm"], ddof=1))
-    assert fcm["AP_p"] == pytest.approx(ttest_ind(*list(scores.values())[:2], equal_var=False)[1])
-    interval = ttest_ind(scores["fcm"], scores["baseline"], equal_var=False).confidence_interval()
-    assert [fcm["AP_change"] + sign * fcm["AP_margin"] for sign in (-1, 1)] == pytest.approx(
-        interval
-    )
-    assert (dyt["AP_std"], dyt["AP_p"], failed["seeds"], failed["AP"]) == (None, None, 0, None)
-    assert "| fcm | 4 | 57.5 ± 2.6 | 57.5 ± 2.6 | – | 1,000 | 2.00 |" in as_markdown(rows)
+def test_each_block_is_one_row_unless_combinations_are_asked_for():
+    blocks = [("fcm", "LSK"), ("eucb", "mine:Up"), ("head", "CAA")]
+    rows = find_study(AblationOptions(), blocks, None).variants("orsso-detr", blocks)
+    assert [*rows] == ["baseline", "eucb", "fcm=LSK", "eucb=mine:Up", "head=CAA"]
+    assert rows["head=CAA"] == rows["baseline"] | {"head": "CAA"}
+    study = find_study(AblationOptions(switches=["dyt"]), blocks[2:], None)
+    assert "dyt+head=CAA" in study.variants("orsso-detr", blocks[2:])
+    with pytest.raises(InputError, match="must be trained from the start"):
+        find_study(AblationOptions(branch=True), blocks, None)
+
+
+@pytest.mark.parametrize("model", ["orsso-detr-nano", "aerial-detr", "aerial-detr-light"])
+def test_added_blocks_start_as_the_identity_and_learn_at_the_full_rate(model):
+    images, plain = torch.rand(2, 3, 64, 96), build_model(model).eval()
+    added = build_model(model, stage8="LSK", stage16="FCM", head="CAA").eval()
+    assert not added.load_state_dict(plain.state_dict(), strict=False).unexpected_keys
+    torch.testing.assert_close(added(images), plain(images))
+
+    gain = next(own for name, own in added.backbone.named_parameters() if "inserted.gain" in name)
+    (group,) = (g for g in parameter_groups(added, RECIPES["paper"]) if gain in set(g["params"]))
+    assert group["peak_lr"] == RECIPES["paper"].lr
+    torch.nn.init.ones_(gain)
+    for before, after in zip(plain.backbone(images)[-2:], added.backbone(images)[-2:], strict=True):
+        assert not torch.allclose(before, after)
+
+
+def test_branches_go_on_from_shared_models_and_spare_what_another_command_has(coco, tmp_path):
+    options = TINY | {"block": ["box_loss=nwd_loss"], "branch": True, "seeds": 1, "steps": 5}
+    with FileLock(tmp_path / "baseline/seed-0/.turn"):
+        runs = ablate(coco, tmp_path, views=2, **options)["runs"]
+    assert [run.get("steps") for run in runs] == [None, 1]
+    card = read_weights(tmp_path / "box_loss=nwd_loss/seed-0")[1]
+    assert card.init == str(tmp_path / "shared/seed-0/model.safetensors")
+    assert "loss_box" in (tmp_path / "box_loss=nwd_loss/seed-0/metrics.csv").read_text()
+    assert ablate(coco, tmp_path, views=2, **options)["variants"][1]["AP_change"] is not None
+    assert r"box\_loss=nwd\_loss & 1 &" in (latex := (tmp_path / "ablation.tex").read_text())
+    assert "added to a trained model" in latex
+    assert (tmp_path / "ablation.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_it_survives_a_failure_and_an_interruption(coco, tmp_path, monkeypatch):
@@ -75,7 +103,7 @@ def test_it_survives_a_failure_and_an_interruption(coco, tmp_path, monkeypatch):
         return train(data, out, **options)
 
     monkeypatch.setattr(ablation, "train", troubled)
-    options = TINY | {"switches": ["fcm"], "seeds": 2, "epochs": 2}
+    options = TINY | {"switches": ["fcm"], "seeds": 2, "epochs": 2, "views": 1}
     with pytest.raises(KeyboardInterrupt):
         ablate(coco, tmp_path, **options)
     assert json.loads((tmp_path / "ablation.json").read_text())["runs"][1]["error"] == "MemoryError"
@@ -104,7 +132,7 @@ def test_the_last_weights_are_scored_and_not_the_best_epochs(coco, tmp_path, mon
     monkeypatch.setattr(Loop, "_validate", lambda _: {"val_AP": next(scores)})
     last = load_file(ablation.train(coco, tmp_path / "alone", **options))
     scores = cycle([0.9, 0.1])
-    ablate(coco, tmp_path, switches=["fcm"], seeds=1, split="val", **options)
+    ablate(coco, tmp_path, switches=["fcm"], seeds=1, split="val", views=1, **options)
     assert_same_state(load_file(tmp_path / "fcm/seed-0/model.safetensors"), last)
 
 

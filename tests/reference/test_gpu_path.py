@@ -55,8 +55,8 @@ def in_bf16(folder):
     assert Settings.from_options(run_options()).model == "aerial-detr"
     whole_path(folder / "yolo", torch.bfloat16, model="i-yolo-v5")
     data = whole_path(folder, torch.bfloat16, model="aerial-detr-light", oriented=True, crop=64)
-    sys.modules["rsdet_reference.ablation.latency"]._ROUNDS = 2
-    study = {"model": "orsso-detr-nano", "switches": ["dyt"], "seeds": 1, "steps": 1}
+    sys.modules["rsdet_reference.ablation.latency"]._ROUNDS = 3
+    study = {"model": "orsso-detr-nano", "switches": ["dyt"], "seeds": 1, "steps": 1, "views": 2}
     assert all("AP" in run for run in ablate(data, folder / "study", **QUICK | study)["runs"])
 
 

@@ -67,7 +67,7 @@ def test_weights_import_their_blocks_only_under_trust(coco, tmp_path, capsys):
 
 
 def test_an_ablation_compares_a_block_with_ours_and_with_none(coco, tmp_path):
-    report = ablate(coco, "out", **TINY, epochs=1, seeds=1, block=["fcm=mine:Gate"])
+    report = ablate(coco, "out", **TINY, epochs=1, seeds=1, views=1, block=["fcm=mine:Gate"])
     sizes = {row["variant"]: row["parameters"] for row in report["variants"]}
     assert list(sizes) == ["baseline", "fcm", "fcm=mine:Gate"]
     assert sizes["fcm=mine:Gate"] == sizes["baseline"] + 2 * 65 != sizes["fcm"]

@@ -1,7 +1,7 @@
 """Timing an ablation's models in turn, so that a change in the machine's speed touches all."""
 
 from collections.abc import Mapping
-from statistics import median
+from statistics import quantiles
 from time import perf_counter
 
 import torch
@@ -12,8 +12,8 @@ _ROUNDS = 30  # the first warms up
 
 
 @torch.no_grad()
-def latencies(detectors: Mapping[str, Detector]) -> dict[str, float]:
-    """The median milliseconds of each fused model for one input."""
+def latencies(detectors: Mapping[str, Detector]) -> dict[str, tuple[float, float]]:
+    """The median milliseconds of each fused model for one input, and the interquartile range."""
     seconds: dict[str, list[float]] = {name: [] for name in detectors}
     for _ in range(_ROUNDS):
         for name, detector in detectors.items():
@@ -22,4 +22,5 @@ def latencies(detectors: Mapping[str, Detector]) -> dict[str, float]:
             with detector.network.in_its_precision():
                 detector.model.propose(images)[1].cpu()  # which waits for a GPU
             seconds[name].append(perf_counter() - started)
-    return {name: 1000 * median(own[1:]) for name, own in seconds.items()}
+    quartiles = {name: quantiles(own[1:], method="inclusive") for name, own in seconds.items()}
+    return {k: (1000 * median, 1000 * (high - low)) for k, (low, median, high) in quartiles.items()}

@@ -6,7 +6,7 @@ from itertools import combinations
 from typing import Any
 
 from rsdet_reference.config import AblationOptions
-from rsdet_reference.config.models import PLACES
+from rsdet_reference.config.models import ADDITIONS, PLACES
 from rsdet_reference.errors import InputError
 from rsdet_reference.models.presets import model_config
 
@@ -24,6 +24,7 @@ class Study:
     switches: Sequence[str]
     rows: Sequence[Sequence[str]]  # the switches that are on in each
     seeds: int = 3
+    apart: bool = False  # each block is a row of its own, and joins no other
 
     def variants(self, model: str, blocks: Blocks = ()) -> Variants:
         """A user's block takes the place of ours in each row that has ours."""
@@ -36,7 +37,7 @@ class Study:
                 {name: name in on for name in self.switches} | {place: block}
             )
             for place, block in blocks
-            for on in self.rows
+            for on in ([(place,)] if self.apart else self.rows)
             if place in on or place not in self.switches
         }
         # DyT has its place in the encoder's attention, so then every row gets that.
@@ -67,16 +68,28 @@ PRESETS = {
 
 
 def find_study(options: AblationOptions, blocks: Blocks, model: str | None) -> Study:
-    """Every combination of the switches and the blocks' places, or else a paper's table."""
+    """A row for each block, every combination of the switches, or else a paper's table."""
     preset = options.preset
     if preset and options.switches:
         raise InputError("give --preset or --switches, not both")
-    if options.switches or (blocks and not preset):
-        model, places = model or "orsso-detr", (place for place, _ in blocks if place in PLACES)
-        switches, known = (
-            list(dict.fromkeys([*(options.switches or ()), *places])),
-            _switches_of(model),
+    if options.branch and (
+        preset or options.switches or any(p not in ADDITIONS for p, _ in blocks) or not blocks
+    ):
+        raise InputError(
+            f"--branch adds to a trained model, so it takes --block for {', '.join(ADDITIONS)}. "
+            "What replaces a layer must be trained from the start"
         )
+    places = list(dict.fromkeys(place for place, _ in blocks if place in PLACES))
+    if blocks and not (preset or options.switches):
+        # A user's block also meets ours.
+        rivals = dict.fromkeys(
+            (place,) for place, name in blocks if place in PLACES and ":" in name
+        )
+        model = model or ("aerial-detr" if options.branch else "orsso-detr")
+        return Study(model, places, [(), *rivals], 8 if options.branch else 3, apart=True)
+    if options.switches:
+        switches = list(dict.fromkeys([*options.switches, *places]))
+        known = _switches_of(model := model or "orsso-detr")
         if unknown := [name for name in switches if name not in known]:
             raise InputError(f"{model} has no switch {unknown[0]!r}; it has {', '.join(known)}")
         return Study(model, switches, _all_combinations(switches))

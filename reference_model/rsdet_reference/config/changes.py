@@ -17,7 +17,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from cyclopts import Group, Parameter
 
 from rsdet_reference.config.groups import DataOptions, MachineOptions, TrainOptions
-from rsdet_reference.config.models import PLACES, BlockChoice, DetrConfig, YoloConfig
+from rsdet_reference.config.models import ADDITIONS, PLACES, BlockChoice, DetrConfig, YoloConfig
 from rsdet_reference.config.recipe import Recipe
 from rsdet_reference.errors import InputError
 
@@ -36,7 +36,7 @@ class _Blocks:
     """Parameters
     ----------
     block
-        Your own block for a place of the encoder, or backbone, such as fcm=mine:CBAM.
+        A block for a place, by its name here or as module:name, such as head=LSK fcm=mine:CBAM.
     """
 
     block: Sequence[str]
@@ -94,9 +94,11 @@ def own_blocks(options: Any) -> list[tuple[str, str]]:
     blocks = []
     for text in options.block or ():
         place, _, name = text.partition("=")
-        if place not in (*PLACES, "backbone") or not name:
-            places = ", ".join((*PLACES, "backbone"))
-            raise InputError(f"--block takes PLACE=module:name, for {places}; got {text!r}")
+        if place not in (*PLACES, *ADDITIONS, "backbone") or not name:
+            places = ", ".join((*PLACES, *ADDITIONS, "backbone"))
+            raise InputError(
+                f"--block takes PLACE=NAME or PLACE=module:name, for {places}; got {text!r}"
+            )
         blocks.append((place, name))
     return blocks
 

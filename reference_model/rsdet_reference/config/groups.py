@@ -165,17 +165,24 @@ class AblationOptions:
     switches
         In place of a preset, every combination of these, such as fcm dyt.
     seeds
-        How many seeds, counting up from --seed; by default 3, and 5 for table9.
+        How many seeds, counting up from --seed; by default 3, 5 for table9, and 8 with --branch.
     split
         The images to score; by default test, or val where there is no test split.
+    branch
+        Train the baseline once for each seed, and then every row from it, for a fifth as long.
+    views
+        The flipped and turned views to score, to lessen the noise; by default 8, and 1 for a paper.
     """
 
     preset: Literal["table8", "table9", "i-yolo-v5", "blocks"] | None = None
     switches: Sequence[str] | None = None
     seeds: int | None = None
     split: Literal["val", "test"] | None = None
+    branch: bool = False
+    views: int | None = None
 
     def __post_init__(self) -> None:
+        DetectorOptions(views=1 if self.views is None else self.views)
         require_at_least(1, seeds=self.seeds)
 
 

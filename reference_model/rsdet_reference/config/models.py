@@ -35,6 +35,18 @@ class DetrConfig:
         Use DyT in place of the encoder's LayerNorms.
     refine
         Move the lateral convolutions to the bottom-up path.
+    stage4
+        A block to follow the backbone's stage of stride 4, by its name here or as module:name.
+    stage8
+        The same at stride 8.
+    stage16
+        The same at stride 16.
+    stage32
+        The same at stride 32.
+    head
+        A block for every level, between the encoder and the decoder.
+    box_loss
+        In place of GIoU, a function of matched xyxy boxes in pixels, such as nwd_loss.
     c3k2_blocks
         Bottlenecks in each C3K2: 1 fits the paper's counts, 2 its text.
     factorized
@@ -82,6 +94,12 @@ class DetrConfig:
     fcm: BlockChoice = False
     dyt: BlockChoice = False
     refine: BlockChoice = False
+    stage4: str | None = None
+    stage8: str | None = None
+    stage16: str | None = None
+    stage32: str | None = None
+    head: str | None = None
+    box_loss: str | None = None
     c3k2_blocks: int = 1
     factorized: bool = True
     overlap_hint: bool = False
@@ -122,15 +140,16 @@ class DetrConfig:
             )
         if self.dyt and not self.aifi:
             raise InputError("dyt replaces the norms of the encoder's attention; add --aifi")
+        if self.box_loss and self.oriented:
+            raise InputError("box_loss compares upright boxes, so it can't go with --oriented")
         for name in PLACES:
-            value = getattr(self, name)
-            if not (isinstance(value, bool) or callable(value) or is_import_name(value)):
-                raise InputError(
-                    f"{name} must be True, False, or your own block as module:name, got {value!r}"
-                )
+            if not (isinstance(value := getattr(self, name), bool | str) or callable(value)):
+                raise InputError(f"{name} must be True, False, or a block's name, got {value!r}")
 
 
 PLACES = tuple(field.name for field in fields(DetrConfig) if field.type is BlockChoice)
+STAGES = {f"stage{stride}": stride for stride in (4, 8, 16, 32)}
+ADDITIONS = (*STAGES, "head", "box_loss")  # with which a trained model keeps its outputs
 
 
 @dataclass(frozen=True)

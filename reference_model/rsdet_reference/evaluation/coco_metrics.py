@@ -11,6 +11,7 @@ from rsdet_reference.boxes import AREA_LIMITS
 from rsdet_reference.evaluation.matching import Comparison, Pairs, greedy
 
 COCO_CAP = 100
+_GROUPS = 20
 _IOUS, _RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
 _AREAS = [(0, math.inf), *pairwise((0, *AREA_LIMITS, math.inf))]  # all, then by size
 
@@ -38,16 +39,20 @@ def coco_metrics(compared: Comparison) -> CocoMetrics:
 
 
 def precision_table(
-    compared: Comparison, areas: Sequence[tuple[float, float]], units: np.ndarray
+    compared: Comparison,
+    areas: Sequence[tuple[float, float]],
+    units: np.ndarray,
+    left_out: Sequence[int] = (),
 ) -> np.ndarray:
     """Precision by IoU (0.5 to 0.95), recall, class and range of area; -1 where undefined.
 
-    `units` gives, for each image, the pixels in one unit of area.
+    `units` gives, for each image, the pixels in one unit of area. Some images may be `left_out`.
     """
     found, objects, classes = compared.found, compared.objects, compared.num_classes
     found_areas = found.areas().numpy() / units[compared.image_of_found]
     true_areas = objects.areas().numpy() / units[compared.image_of_object]
-    capped = _ranks(compared) < _cap(compared)
+    capped = (_ranks(compared) < _cap(compared)) & ~np.isin(compared.image_of_found, left_out)
+    true_areas[np.isin(compared.image_of_object, left_out)] = -1
     order = compared.best_first[capped[compared.best_first]]
     by_class = [order[found.labels.numpy()[order] == label] for label in range(classes)]
     pairs = _with_excuses(compared)
@@ -67,6 +72,13 @@ def precision_table(
                 own = by_class[label][counts[by_class[label]]]
                 table[step, :, label, size] = _precisions(hits[own], totals[label])
     return table
+
+
+def without_each_group(compared: Comparison) -> list[float | None]:
+    """AP with each of up to 20 groups of the images left out in turn, for a jackknife."""
+    images = np.arange(len(compared.pixels))
+    groups = [images[first::_GROUPS].tolist() for first in images[:_GROUPS]]
+    return [average(precision_table(compared, _AREAS[:1], images * 0 + 1, own)) for own in groups]
 
 
 def best_precisions(hits: np.ndarray) -> np.ndarray:

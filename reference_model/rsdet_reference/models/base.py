@@ -83,3 +83,8 @@ class DetectionModel(Layer, Proposer):
         """Pad on the right and below, so that each level is exactly half of the one before."""
         height, width = images.shape[-2:]
         return F.pad(images, (0, -width % STRIDE, 0, -height % STRIDE), value=self.padding_value)
+
+
+def is_added(name: str) -> bool:
+    """Whether a layer or tensor belongs to a block that `insert` put in."""
+    return "inserted" in name.split(".")

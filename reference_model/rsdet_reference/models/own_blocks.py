@@ -1,4 +1,4 @@
-"""Blocks and backbones that users name as module:name."""
+"""Blocks, losses and backbones by name: ours by their bare names, theirs as module:name."""
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,18 +13,34 @@ from typing import Any
 import timm
 import torch
 
+from rsdet_blocks import losses
+from rsdet_blocks.catalog import BLOCKS
 from rsdet_blocks.modes import observing
-from rsdet_reference.config.models import PLACES, is_import_name
+from rsdet_reference.config.models import ADDITIONS, PLACES, is_import_name
 from rsdet_reference.errors import InputError
 from rsdet_reference.models.base import DetectionModel
 
+_OURS = {**BLOCKS, "nwd_loss": losses.nwd_loss}
+
 
 def own_parts(config: Mapping[str, Any]) -> dict[str, str]:
-    return {k: config[k] for k in (*PLACES, "backbone") if is_import_name(config.get(k))}
+    """What is named for a place: a block of the library, or the user's as module:name."""
+    parts = {k: config[k] for k in (*PLACES, *ADDITIONS) if isinstance(config.get(k), str)}
+    if is_import_name(config.get("backbone")):
+        parts["backbone"] = config["backbone"]
+    return parts
+
+
+def refuse_unknown_names(config: Mapping[str, Any]) -> None:
+    for place, name in own_parts(config).items():
+        if not (is_import_name(name) or name in _OURS):
+            raise InputError(
+                f"{place} must be your own as module:name, or one of {', '.join(_OURS)}; got {name!r}"
+            )
 
 
 def modules_of(config: Mapping[str, Any]) -> list[str]:
-    return sorted({name.partition(":")[0] for name in own_parts(config).values()})
+    return sorted({name.partition(":")[0] for name in own_parts(config).values() if ":" in name})
 
 
 def require_trust(config: Mapping[str, Any], trusted: Sequence[str] | None, source: object) -> None:
@@ -77,6 +93,8 @@ def timm_name(backbone: str) -> str:
 
 
 def _load(name: str) -> Any:
+    if name in _OURS:
+        return _OURS[name]
     module, _, path = name.partition(":")
     if (
         here := str(Path.cwd())

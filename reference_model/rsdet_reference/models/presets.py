@@ -9,7 +9,7 @@ from rsdet_reference.errors import InputError
 from rsdet_reference.models.base import DetectionModel
 from rsdet_reference.models.detr import config as detr
 from rsdet_reference.models.detr.model import RTDETR
-from rsdet_reference.models.own_blocks import own_parts, with_own_parts
+from rsdet_reference.models.own_blocks import own_parts, refuse_unknown_names, with_own_parts
 from rsdet_reference.models.yolo import config as yolo
 from rsdet_reference.models.yolo.model import YOLO
 
@@ -49,6 +49,7 @@ def model_config(name: str, **options: Any) -> Any:
             raise InputError(f"{name} finds only upright boxes; use a DETR, such as aerial-detr")
         if option not in known:
             raise InputError(f"{name} has no option {option!r}; it has {', '.join(known)}")
+    refuse_unknown_names(options)
     # JSON has no tuples.
     return replace(
         config, **{k: tuple(v) if isinstance(v, list) else v for k, v in options.items()}

@@ -12,7 +12,7 @@ from torch import Tensor
 from rsdet_reference.config import DetrConfig
 from rsdet_reference.console import say
 from rsdet_reference.errors import InputError, UnreachableError
-from rsdet_reference.models.base import DetectionModel
+from rsdet_reference.models.base import DetectionModel, is_added
 from rsdet_reference.models.detr import published
 from rsdet_reference.models.own_blocks import require_trust, timm_name
 from rsdet_reference.models.presets import build_model, find_preset, model_config
@@ -76,7 +76,8 @@ def _start_from_timm(name: str, backbone: str, options: dict[str, Any]) -> Detec
         pretrained = TimmBackbone(timm_name(backbone), *shape, pretrained=True)
     except Exception as error:
         raise _unreachable(backbone, f"timm/{backbone}", error) from error
-    model.backbone.load_state_dict(pretrained.state_dict())
+    added = {k: own for k, own in model.backbone.state_dict().items() if is_added(k)}
+    model.backbone.load_state_dict(pretrained.state_dict() | added)
     say(f"The backbone is timm's {backbone}, with its weights. All other layers are new.")
     return model
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rsdet_blocks.modes import observing
 from rsdet_reference.config import Recipe
-from rsdet_reference.models import DetectionModel
+from rsdet_reference.models.base import DetectionModel, is_added
 
 _LONGEST_WARMUP = 1000
 _NARROWEST_FOR_MUON = 24  # box heads, gates and depthwise kernels stay with AdamW
@@ -23,7 +23,7 @@ def parameter_groups(
 
     Muon gets no layer whose rows stand for classes: it would move a rare one as far as any other.
     """
-    backbone = set(model.backbone.parameters())
+    backbone = {own for name, own in model.backbone.named_parameters() if not is_added(name)}
     by_class = map(
         model.get_submodule, model.class_layers() if class_layers is None else class_layers
     )
@@ -72,6 +72,9 @@ def freeze_early_layers(model: DetectionModel) -> None:
         model.backbone(weight.new_zeros(1, model.config.in_channels, 64, 64))
     for layer in early:
         layer.eval().requires_grad_(False)
+    for name, layer in model.backbone.named_modules():
+        if is_added(name):
+            layer.train().requires_grad_(True)
 
 
 def rate_factor(step: int, total_steps: int, recipe: Recipe) -> float:

@@ -1,6 +1,6 @@
 """RT-DETR's losses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -12,6 +12,8 @@ from rsdet_reference.models.detr.coder import BoxCoder, Predictions, Target
 from rsdet_reference.models.detr.denoising import NoisyQueries
 from rsdet_reference.models.detr.matcher import Match, match_one_to_one, match_several
 from rsdet_reference.models.ranks import shared_count
+
+BoxLoss = Callable[[Tensor, Tensor], Tensor]
 
 OVERLAP_WEIGHT = 2
 DENSE_CELLS_PER_OBJECT = 6
@@ -25,6 +27,7 @@ def detr_losses(
     targets: Sequence[Target],
     coder: BoxCoder,
     class_loss: ClassLoss = "varifocal",
+    box_loss: BoxLoss | None = None,
 ) -> dict[str, Tensor]:
     """The losses of every decoder layer and of the selected cells, summed by kind.
 
@@ -36,7 +39,7 @@ def detr_losses(
     ordinary = [Predictions(logits[:, split:], boxes[:, split:]) for logits, boxes in layers]
     objects = sum(len(target.labels) for target in targets)
 
-    loss = partial(_set_loss, targets, coder, class_loss)
+    loss = partial(_set_loss, targets, coder, class_loss, box_loss)
     terms = [loss(layer, noisy.matches) for layer in restored]
     matched = [*ordinary, best_cells]
     for own, matches in zip(matched, match_one_to_one(matched, targets, coder), strict=True):
@@ -51,6 +54,7 @@ def _set_loss(
     targets: Sequence[Target],
     coder: BoxCoder,
     class_loss: ClassLoss,
+    box_loss: BoxLoss | None,
     predictions: Predictions,
     matches: Sequence[Match],
     normaliser: int | None = None,
@@ -71,10 +75,17 @@ def _set_loss(
     matched[images, queries, labels] = matched.new_ones(())
     by_class = varifocal_loss if class_loss == "varifocal" else matchability_loss
 
+    name, errors = coder.overlap_loss, 1 - fit.agreement
+    if box_loss:
+        with torch.autocast(boxes.device.type, enabled=False):
+            name, errors = "box", box_loss(coder.decode(boxes), coder.decode(true_boxes))
+        if errors.shape != fit.agreement.shape:
+            raise ValueError(f"box_loss must give one loss for each pair, and gave {errors.shape}")
+
     sums = {
         "class": by_class(logits, overlaps, reduction="sum", matched=matched),
         "l1": fit.distance.sum(),
-        coder.overlap_loss: OVERLAP_WEIGHT * (1 - fit.agreement).sum(),
+        name: OVERLAP_WEIGHT * errors.sum(),
     }
     count = shared_count(normaliser or len(queries), logits)
     return {name: value / count for name, value in sums.items()}

@@ -9,8 +9,10 @@ from torch import Tensor, nn
 from rsdet_blocks import DetailMap, HybridEncoder
 from rsdet_reference.boxes import Detections, Objects
 from rsdet_reference.config import Recipe
+from rsdet_reference.config.models import STAGES
 from rsdet_reference.errors import InputError
 from rsdet_reference.models.base import DetectionModel
+from rsdet_reference.models.detr.additions import after_stage, on_every_level
 from rsdet_reference.models.detr.coder import (
     BoxCoder,
     NormalizedBoxCoder,
@@ -44,6 +46,7 @@ _LAYERS_BY_OPTION = {
 }
 _ENCODER_OPTIONS = (*_LAYERS_BY_OPTION, "heads", "feedforward")
 _LAYERS_BY_OPTION |= {
+    "head": ["before_head"],
     "overlap_hint": ["decoder.hint"],
     "close_look": ["detail", "decoder.looks"],
     "oriented": ["selection.box_head", "decoder.box_heads"],
@@ -55,7 +58,7 @@ _DETAIL_STRIDE = 4
 
 class RTDETR(DetectionModel):
     config: DetrConfig
-    layers_by_option = _LAYERS_BY_OPTION
+    layers_by_option: dict[str, list[str]]
     most_queries = MOST_QUERIES
     recipe: Recipe | None = None
 
@@ -73,6 +76,15 @@ class RTDETR(DetectionModel):
         self.noisy_labels = nn.Embedding(config.num_classes + 1, config.width, config.num_classes)
         if config.close_look:
             self.detail = DetailMap(backbone.channels[0], config.width)
+
+        # Last, so that all else starts from the same random weights with or without them.
+        named: Any = config  # by now it holds what the names stand for
+        self.layers_by_option, self.box_loss = dict(_LAYERS_BY_OPTION), named.box_loss
+        for option, stride in STAGES.items():
+            if make := getattr(named, option):
+                layer = after_stage(backbone, stride, make, config.in_channels)
+                self.layers_by_option[option] = [f"backbone.{layer}.inserted"]
+        self.before_head = named.head and on_every_level(named.head, levels, config.width)
 
     @property
     def _coder(self) -> type[NormalizedBoxCoder | OrientedCoder]:
@@ -99,6 +111,8 @@ class RTDETR(DetectionModel):
         padded = self.pad(images)
         coder, found = self._coder(_sides(padded)), self.backbone(padded)
         maps = self.encoder(found[-len(self.config.strides) :])
+        if self.config.head:
+            maps = [block(own) for block, own in zip(self.before_head, maps, strict=True)]
         detail = self.detail(found[0], maps[0]) if self.config.close_look else None
         if objects is not None:
             targets = [Target(coder.encode(own), own.labels) for own in objects]
@@ -132,7 +146,8 @@ class RTDETR(DetectionModel):
             noisy.visibility(queries.shape[1]),
         )
         class_loss = recipe.class_loss if recipe else "varifocal"
-        return detr_losses(layers, best_cells, every_cell, noisy, targets, coder, class_loss)
+        terms = class_loss, self.box_loss if config.box_loss else None
+        return detr_losses(layers, best_cells, every_cell, noisy, targets, coder, *terms)
 
     def propose(self, images: Tensor) -> tuple[Tensor, Tensor]:
         logits, boxes = self(images)
