@@ -2,7 +2,7 @@
 
 Its tensors carry CUDA's dispatch keys, so torch's CUDA autocast, its gradient scaler and Fabric's
 CUDA accelerator all run. An operator that mixes them with the host's tensors fails as on a GPU, and
-`waits` lists what would make the host wait. `switch_on` can't be undone, so it needs its own process.
+`waits` lists what would make the host wait. `switch_on` lasts as long as the process.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""One run of an ablation. Several commands may share a folder, and each takes what is still free."""
+"""One run of an ablation. Several commands may share a folder, and each takes what is free."""
 
 import json
 import os

@@ -35,7 +35,7 @@ def refuse_unknown_names(config: Mapping[str, Any]) -> None:
     for place, name in own_parts(config).items():
         if not (is_import_name(name) or name in _OURS):
             raise InputError(
-                f"{place} must be your own as module:name, or one of {', '.join(_OURS)}; got {name!r}"
+                f"{place} must be module:name, or one of {', '.join(_OURS)}; got {name!r}"
             )
 
 
