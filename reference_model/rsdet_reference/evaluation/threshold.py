@@ -25,27 +25,35 @@ def with_thresholds(
 ) -> ModelCard:
     """For each class the score at which it has as many detections as objects.
 
-    Its misses and false alarms then cancel, so that its count is unbiased. A class without
-    objects has the one score with the best F1 over all classes, or more if that gives false alarms.
+    Its misses and false alarms then cancel, so that its count is unbiased. Of the scores that do
+    so within half a standard error, it gets the nearest to the one with the best overall F1.
+    A class without objects gets that one, or more if that gives false alarms.
     `weights` says for how many images each one stands.
     """
     weights = np.ones(len(compared.pixels)) if weights is None else weights
     order = compared.best_first[compared.counts[compared.best_first]]
     scores, labels = (own.numpy()[order] for own in (compared.found.scores, compared.found.labels))
     shares, classes = weights[compared.image_of_found[order]], compared.num_classes
-    objects = np.bincount(compared.objects.labels, weights[compared.image_of_object], classes)
+    true, is_hit = weights[compared.image_of_object], compared.matches[order] >= 0
+    objects, squares = (np.bincount(compared.objects.labels, true**n, classes) for n in (1, 2))
 
-    cuts, counted, hits = _cuts(scores, shares, shares * (compared.matches[order] >= 0))
+    cuts, counted, hits = _cuts(scores, shares, shares * is_hit)
     f1 = 2 * hits / (counted + objects.sum())
     if not len(f1) or f1.max() < _LEAST_F1:
         return replace(card, threshold=None, thresholds=None)
     for_all, by_class = cuts[f1.argmax()], []
     for label, wanted in enumerate(objects):
-        cuts, counted = _cuts(own := scores[labels == label], shares[labels == label])
+        own = labels == label
+        # A count's variance comes from its misses and false alarms.
+        changes = shares[own] ** 2 * np.where(is_hit[own], -1, 1)
+        cuts, counted, variances = _cuts(scores[own], shares[own], changes)
         if wanted and len(cuts):
-            by_class.append(cuts[abs(counted - wanted).argmin()])
+            even = (errors := abs(counted - wanted)).argmin()
+            noise = max(0, squares[label] + variances[even]) ** 0.5
+            as_good = cuts[errors <= max(errors[even], noise / 2)]
+            by_class.append(np.clip(for_all, as_good.min(), as_good.max()))
         else:
-            by_class.append(max(for_all, min(1, 1.01 * own.max(initial=0))))
+            by_class.append(max(for_all, min(1, 1.01 * scores[own].max(initial=0))))
     shortened = [float(f"{score:.4g}") for score in (for_all, *by_class)]
     return replace(card, threshold=shortened[0], thresholds=shortened[1:])
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from statistics import fmean
 
+import numpy as np
 import torch.distributed as dist
 from lightning_fabric.loggers import TensorBoardLogger
 
@@ -30,7 +31,8 @@ from rsdet_reference.training.trainer import Trainer
 # On a few images, saving takes as long as an epoch. On many, an epoch takes hours.
 _LEAST_SECONDS_BETWEEN_SAVES, _MOST_SECONDS_BETWEEN_SAVES = 30, 180
 _STEPS_FOR_A_FORECAST = 30
-_INPUTS_FOR_THRESHOLD, _INPUTS_ON_THE_WAY = 100, 20  # without validation images
+# Without validation images, thresholds are chosen on about an input for every five steps.
+_INPUTS_ON_THE_WAY, _INPUTS_AT_THE_END = 20, (100, 400)
 
 
 @dataclass
@@ -184,8 +186,12 @@ class Loop:
         """Those that the run's end will score, beyond what the last epoch's end did."""
         if self._validation_inputs:
             return 0 if self.clock.closing else self._validation_inputs
-        last = min(_INPUTS_FOR_THRESHOLD, len(self.batches) * self.recipe.batch)
+        last = min(self._last_inputs, len(self.batches) * self.recipe.batch)
         return max(0, last - _INPUTS_ON_THE_WAY * bool(self.clock.closing))
+
+    @property
+    def _last_inputs(self) -> int:
+        return int(np.clip(self.trainer.steps // 5, *_INPUTS_AT_THE_END))
 
     @cached_property
     def _validation_inputs(self) -> int:
@@ -245,7 +251,7 @@ class Loop:
 
     def _choose_thresholds(self, last: bool) -> None:
         """Without validation images, on training images. Never on the test."""
-        inputs = _INPUTS_FOR_THRESHOLD if last else _INPUTS_ON_THE_WAY
+        inputs = self._last_inputs if last else _INPUTS_ON_THE_WAY
         self.card = with_thresholds_on(self._detector(), self.dataset.split("train"), inputs)
 
     @cached_property
