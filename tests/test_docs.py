@@ -50,12 +50,13 @@ def small_world(tmp_path, monkeypatch, one_run):
         write_layer(tmp_path / layer, as_shapes(boxes), **names)
     write_layer(tmp_path / "districts.gpkg", as_shapes([[0, 0, 80, 50]]))
 
-    def copy_a_run(data, out, resume, overwrite, options, *_):
-        assert Path(out).exists() if resume else Settings.from_options(options).read(data)
-        out = shutil.copytree(one_run, out or "runs/train", dirs_exist_ok=True)
+    def copy_a_run(job, _):
+        settings = None if job.resume else Settings.from_options(job.options)
+        assert settings.read(job.data) if settings else Path(job.out).exists()
+        out = shutil.copytree(one_run, job.out or "runs/train", dirs_exist_ok=True)
         return Path(out, "model.safetensors")
 
-    monkeypatch.setattr(training.run, "_train", copy_a_run)
+    monkeypatch.setattr(training.run._Job, "run", copy_a_run)
 
 
 def code_blocks(page):

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rsdet_reference.ablation import ablate, compare_results
+    from rsdet_reference.ablation import ablate, compare_results, draw_activations
     from rsdet_reference.boxes import Detections
     from rsdet_reference.data import download, read_dataset
     from rsdet_reference.data.check import check_dataset
@@ -30,6 +30,7 @@ __all__ = [
     "check_dataset",
     "compare_results",
     "download",
+    "draw_activations",
     "evaluate",
     "export",
     "model_info",
@@ -50,6 +51,7 @@ _HOMES = {
     "check_dataset": "data.check",
     "compare_results": "ablation",
     "download": "data",
+    "draw_activations": "ablation",
     "evaluate": "evaluation",
     "export": "exporting",
     "model_info": "models.info",

@@ -3,18 +3,19 @@ import json
 from itertools import cycle
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
 from filelock import FileLock
 from PIL import Image
 from safetensors.torch import load_file
 
-from rsdet_reference import InputError, ablate, build_model
+from rsdet_reference import InputError, ablate, build_model, draw_activations
 from rsdet_reference.ablation import runs as ablation
 from rsdet_reference.ablation.variants import PRESETS, find_study
 from rsdet_reference.config import AblationOptions
 from rsdet_reference.models.detr.config import RECIPES
-from rsdet_reference.models.weights import read_weights
+from rsdet_reference.models.weights import ModelCard, read_weights, save_weights
 from rsdet_reference.training.loop import Loop
 from rsdet_reference.training.optimizer import parameter_groups
 from tests.helpers import assert_same_state
@@ -144,3 +145,16 @@ def test_starting_weights_out_of_reach_stop_it_at_once(coco, tmp_path, monkeypat
     with pytest.raises(InputError, match="could not fetch the starting weights 'coco'"):
         ablate(coco, tmp_path)
     assert offline.call_count == 1
+
+
+def test_a_layers_activations_lie_over_what_excites_it(tmp_path):
+    model = build_model("orsso-detr-nano", 1)
+    card = ModelCard("orsso-detr-nano", {"num_classes": 1}, ["a"], [1], 80, "none", False)
+    save_weights(weights := tmp_path / "model.safetensors", model, card)
+    image = np.zeros((100, 200, 3), np.uint8)
+    image[60:80, 150:180] = 60
+    picture = np.asarray(draw_activations(weights, image, "backbone.stem.0.conv"))
+    ys, xs = np.nonzero(picture[..., 0] > 120)
+    assert [xs.min(), ys.min(), xs.max(), ys.max()] == pytest.approx([150, 60, 180, 80], abs=6)
+    with pytest.raises(InputError, match=r"the nearest are encoder\.fcms\.0"):
+        draw_activations(weights, image, "encoder.fcm.0")

@@ -146,7 +146,7 @@ class Detector:
 
     def _single_tile(self, image: ImageLike) -> tuple[Tile, Fit] | None:
         with suppress(InputError), open_scene(image) as scene:  # `run` raises it in its turn
-            _, fit, read = self._prepare(scene)
+            _, fit, read = self.prepare(scene)
             if fit.tile == scene.shape and not (tile := read(scene.whole))[1].all():
                 return tile, fit
         return None
@@ -155,7 +155,7 @@ class Detector:
         self, image: ImageLike, thresholds: Thresholds, by_tile: ByTile, region: Region | None
     ) -> Detections:
         with open_scene(image) as scene:
-            tile, fit, read = self._prepare(scene)
+            tile, fit, read = self.prepare(scene)
 
             def detect(tiles: Sequence[Tile]) -> Iterator[Detections]:
                 return self.network.detect(
@@ -170,7 +170,8 @@ class Detector:
             merged = merge_tiles(grid, by_nearest_tile(grid, found), fit.aspect)
             return merged.oriented() if self.oriented else merged  # also if no tile has data
 
-    def _prepare(self, scene: Scene) -> tuple[Shape | None, Fit, Callable[[Window], Tile]]:
+    def prepare(self, scene: Scene) -> tuple[Shape | None, Fit, Callable[[Window], Tile]]:
+        """A scene's `tile_for`, how its tiles become inputs, and what reads them."""
         bands = self.card.bands.for_scene(scene, self.options.bands)
         bands.check_values(scene)
         view, shape = self._input_for(scene, tile := self.tile_for(scene))

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from rsdet_blocks.block import Layer
 from rsdet_blocks.checks import check_feature_map
 from rsdet_reference.boxes import Detections, Objects
-from rsdet_reference.config import Recipe
 
 STRIDE = 32
 
@@ -54,6 +53,8 @@ class DetectionModel(Layer, Proposer):
 
     backbone: nn.Module
     layers_by_option: Mapping[str, Sequence[str]]  # the layers that each brings in or reshapes
+    # Where a recipe shapes the losses: `of(recipe)` gives a third argument for `model`.
+    criterion_type: Any = None
     padding_value = 0.0
     most_objects: int | None = None  # that a training input may show
     most_queries = sys.maxsize  # that `adapt_to` may choose
@@ -62,9 +63,6 @@ class DetectionModel(Layer, Proposer):
         """Suit the training images' objects, at their size in the input, before a new run."""
         most = min(max(len(image.labels) for image in objects), self.most_queries)
         self.config = replace(self.config, queries=max(self.config.queries, most))
-
-    def follow(self, recipe: Recipe) -> None:
-        """Take what concerns the losses from the recipe."""
 
     def layers_unlike(self, other: dict[str, Any]) -> Iterator[str]:
         """Name the layers that a model with the config `other` can't be expected to fill."""

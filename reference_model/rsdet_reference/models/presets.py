@@ -8,7 +8,7 @@ from rsdet_reference.config import Recipe
 from rsdet_reference.errors import InputError
 from rsdet_reference.models.base import DetectionModel
 from rsdet_reference.models.detr import config as detr
-from rsdet_reference.models.detr.model import RTDETR
+from rsdet_reference.models.detr.build import build_detr
 from rsdet_reference.models.own_blocks import own_parts, refuse_unknown_names, with_own_parts
 from rsdet_reference.models.yolo import config as yolo
 from rsdet_reference.models.yolo.model import YOLO
@@ -23,12 +23,14 @@ class Preset:
 
 
 PRESETS = {
-    "orsso-detr": Preset(RTDETR, detr.ORSSO_DETR, "coco", detr.RECIPES),
-    "orsso-detr-small": Preset(RTDETR, detr.ORSSO_DETR_SMALL, detr.RESNET, detr.SMALL_RECIPES),
-    "orsso-detr-nano": Preset(RTDETR, detr.ORSSO_DETR_NANO, detr.RESNET, detr.RECIPES),
-    "rtdetr-r18": Preset(RTDETR, detr.RTDETR_R18, "coco", detr.RECIPES),
-    "aerial-detr": Preset(RTDETR, detr.AERIAL_DETR, detr.CONVNEXT, detr.AERIAL_RECIPES),
-    "aerial-detr-light": Preset(RTDETR, detr.AERIAL_DETR_LIGHT, detr.MOBILENET, detr.LIGHT_RECIPES),
+    "orsso-detr": Preset(build_detr, detr.ORSSO_DETR, "coco", detr.RECIPES),
+    "orsso-detr-small": Preset(build_detr, detr.ORSSO_DETR_SMALL, detr.RESNET, detr.SMALL_RECIPES),
+    "orsso-detr-nano": Preset(build_detr, detr.ORSSO_DETR_NANO, detr.RESNET, detr.RECIPES),
+    "rtdetr-r18": Preset(build_detr, detr.RTDETR_R18, "coco", detr.RECIPES),
+    "aerial-detr": Preset(build_detr, detr.AERIAL_DETR, detr.CONVNEXT, detr.AERIAL_RECIPES),
+    "aerial-detr-light": Preset(
+        build_detr, detr.AERIAL_DETR_LIGHT, detr.MOBILENET, detr.LIGHT_RECIPES
+    ),
     "i-yolo-v5": Preset(YOLO, yolo.I_YOLO_V5, "none", yolo.RECIPES),
     "yolov5s": Preset(YOLO, yolo.YOLOV5S, "none", yolo.RECIPES),
 }

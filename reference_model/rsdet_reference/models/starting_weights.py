@@ -20,6 +20,7 @@ from rsdet_reference.models.timm_backbone import TimmBackbone, has_timm_weights
 from rsdet_reference.models.weights import WEIGHTS_NAME, ModelCard, read_weights
 
 _TIMM_EXAMPLE = "resnet18.a1_in1k"
+_FROM_IMAGENET = f"rsdet train DATA --model orsso-detr --init {_TIMM_EXAMPLE} --batch 2 --lr 1e-3"
 _CHOICES = (
     f"coco, coco-o365, none, a local safetensors file, or a timm model such as {_TIMM_EXAMPLE}"
 )
@@ -169,4 +170,6 @@ def _unreachable(init: str, repository: str, error: Exception) -> UnreachableErr
     return UnreachableError(
         f"could not fetch the starting weights '{init}' from {repository} on the Hugging Face hub "
         f"({cause}). Try again, or choose others: --init takes none, a local file{other}"
+        + f". This needs no COCO weights: {_FROM_IMAGENET}"
+        * bool(other)
     )

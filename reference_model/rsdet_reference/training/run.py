@@ -1,8 +1,7 @@
 """A training run, from the options to the loop."""
 
 from contextlib import ExitStack
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -61,64 +60,80 @@ def train(
     if out is not None and not (resume or overwrite):
         RunFolder(out).refuse_if_used()
 
-    job = partial(_train, data, out, resume, overwrite, options, machine, clock, stop_after)
+    job = _Job(data, out, resume, overwrite, options, machine, clock, stop_after).run
     return launch(make_fabric(pick_device(machine.device), machine.precision, machine.devices), job)
 
 
-def _train(
-    data: PathLike,
-    out: PathLike | None,
-    resume: bool,
-    overwrite: bool,
-    options: Any,
-    machine: MachineOptions,
-    clock: Clock,
-    stop_after: int | None,
-    fabric: Fabric,
-) -> Path:
+@dataclass(frozen=True)
+class _Job:
     """What each process does."""
-    if fabric.device.type == "cpu":
-        keep_freed_memory()
-    with ExitStack() as claim:
-        folder, saved = RunFolder(out or ""), None
-        if resume:
-            if fabric.is_global_zero and folder.path.is_dir():
-                claim.enter_context(claimed(folder.path))
-            saved = folder.load_checkpoint()
-        started = saved and Settings.from_saved(saved["settings"])
-        settings = started.resumed(options) if started else Settings.from_options(options)
-        # A block that this command names is trusted, unlike one that only a file names.
-        trusted = [*(machine.trust or ()), *modules_of(model_changes(options))]
-        if settings.recipe.batch % (ranks := fabric.world_size):
-            raise InputError(
-                f"--batch is for all {ranks} devices together, so must divide by {ranks}"
-            )
-        if saved:
-            require_trust(saved["card"]["config"], trusted, folder.checkpoint)
-            dataset = resumed_dataset(data, settings, saved, folder)
-            model = (card := ModelCard.from_saved(saved["card"])).build()
-        else:
-            dataset = training_dataset(data, settings)
-        for note in dataset.notes:
-            say(note)
-        if settings.holdout and not dataset.split("val"):
-            say("--holdout found too few unrelated images that the weights have not seen.")
-        if not saved:
-            settings = auto_config(settings, options, dataset)
-            model, card = new_model(settings, dataset, trusted)
-        batches, trainer = _set_up(fabric, machine, settings, dataset, model, card)
-        if saved:
-            restore(trainer, saved)
-            if settings == started:  # its length is the same
-                trainer.total_steps = saved.get("total_steps", trainer.total_steps)
-        elif fabric.is_global_zero:  # only now, so that a mistake leaves no folder behind
-            claim.enter_context(claimed((folder := RunFolder.start(out)).path))
-            if not overwrite:
+
+    data: PathLike
+    out: PathLike | None
+    resume: bool
+    overwrite: bool
+    options: Any
+    machine: MachineOptions
+    clock: Clock
+    stop_after: int | None
+
+    def run(self, fabric: Fabric) -> Path:
+        if fabric.device.type == "cpu":
+            keep_freed_memory()
+        with ExitStack() as claim:
+            loop = (self._resumed if self.resume else self._started)(fabric, claim)
+            loop.fit(self.stop_after)
+        return loop.folder.weights
+
+    def _started(self, fabric: Fabric, claim: ExitStack) -> Loop:
+        settings = _checked(Settings.from_options(self.options), fabric)
+        dataset = _described(training_dataset(self.data, settings), settings)
+        settings = auto_config(settings, self.options, dataset)
+        model, card = new_model(settings, dataset, self._trusted)
+        parts, folder = _set_up(fabric, self.machine, settings, dataset, model, card), None
+        if fabric.is_global_zero:  # only now, so that a mistake leaves no folder behind
+            claim.enter_context(claimed((folder := RunFolder.start(self.out)).path))
+            if not self.overwrite:
                 folder.refuse_if_used()
-        folder, history = fabric.broadcast(folder), saved["history"] if saved else []
-        loop = Loop(folder, settings, dataset, card, batches, trainer, history, clock, machine)
-        loop.fit(stop_after)
-    return folder.weights
+        shared: Any = fabric.broadcast(folder)
+        return Loop(shared, settings, dataset, card, *parts, [], self.clock, self.machine)
+
+    def _resumed(self, fabric: Fabric, claim: ExitStack) -> Loop:
+        folder = RunFolder(self.out or "")
+        if fabric.is_global_zero and folder.path.is_dir():
+            claim.enter_context(claimed(folder.path))
+        started = Settings.from_saved((saved := folder.load_checkpoint())["settings"])
+        settings = _checked(started.resumed(self.options), fabric)
+        require_trust(saved["card"]["config"], self._trusted, folder.checkpoint)
+        dataset = _described(resumed_dataset(self.data, settings, saved, folder), settings)
+        card = ModelCard.from_saved(saved["card"])
+        batches, trainer = _set_up(fabric, self.machine, settings, dataset, card.build(), card)
+        restore(trainer, saved)
+        if settings.recipe == started.recipe:  # its length is the same
+            trainer.total_steps = saved.get("total_steps", trainer.total_steps)
+        history = saved["history"]
+        return Loop(
+            folder, settings, dataset, card, batches, trainer, history, self.clock, self.machine
+        )
+
+    @property
+    def _trusted(self) -> list[str]:
+        """A block that this command names is trusted, unlike one that only a file names."""
+        return [*(self.machine.trust or ()), *modules_of(model_changes(self.options))]
+
+
+def _checked(settings: Settings, fabric: Fabric) -> Settings:
+    if settings.recipe.batch % (ranks := fabric.world_size):
+        raise InputError(f"--batch is for all {ranks} devices together, so must divide by {ranks}")
+    return settings
+
+
+def _described(dataset: Dataset, settings: Settings) -> Dataset:
+    for note in dataset.notes:
+        say(note)
+    if settings.holdout and not dataset.split("val"):
+        say("--holdout found too few unrelated images that the weights have not seen.")
+    return dataset
 
 
 def _set_up(

@@ -36,7 +36,7 @@ class Trainer:
         self.steps = self.bad_steps = 0
         self.scaler = getattr(fabric.strategy.precision, "scaler", None)  # only fp16 has one
 
-        model.follow(recipe)
+        self._criterion = [model.criterion_type.of(recipe)] if model.criterion_type else []
         self.model = model.to(fabric.device).train()
         self.average = MovingAverage(model, recipe)
         speed_up_training(model)
@@ -86,7 +86,7 @@ class Trainer:
             torch._foreach_copy_(copies, buffers)
 
         with sdpa_kernel(_ATTENTIONS):
-            losses = self.forward(images, objects)
+            losses = self.forward(images, objects, *self._criterion)
         parts = torch.stack(list(losses.values()))
         self.optimizer.zero_grad()
         self.fabric.backward(parts.sum())

@@ -18,7 +18,7 @@ from rsdet_reference.models.detr.geometry import (
     to_corners,
     to_logits,
 )
-from rsdet_reference.models.detr.loss import detr_losses
+from rsdet_reference.models.detr.loss import Criterion
 
 CODER = NormalizedBoxCoder(torch.ones(2))
 KINDS = {"class": "loss_vfl", "l1": "loss_bbox", "giou": "loss_giou"}
@@ -89,7 +89,7 @@ def test_same_losses_on_the_same_outputs(oracle, counts):
     layers = zip(
         out.intermediate_logits.unbind(1), out.intermediate_reference_points.unbind(1), strict=True
     )
-    losses = detr_losses(
+    losses = Criterion()(
         [Predictions(*layer) for layer in layers],
         Predictions(out.enc_topk_logits, out.enc_topk_bboxes),
         None,

@@ -23,7 +23,11 @@ NO_OBJECTS = Objects(torch.zeros(0, 4), torch.zeros(0, dtype=torch.int64))
 def model(request):
     name, *switches = request.param.split()
     model = build_model(name, num_classes=3, **dict.fromkeys(switches, True))
-    model.follow(PRESETS[name].recipes["default"])
+    if model.criterion_type:  # as the trainer would pass it
+        criterion = model.criterion_type.of(PRESETS[name].recipes["default"])
+        model.register_forward_pre_hook(
+            lambda _, given: (*given, criterion) if given[1:] else given
+        )
     return model
 
 
@@ -40,7 +44,8 @@ def test_one_model_runs_any_sizes_in_turn(model):
     first = torch.rand(1, 3, 96, 96)
     before = model.detect(first, 0)
     for size in [(640, 640), (512, 800), (800, 512), (75, 33), (1, 1)]:
-        ((boxes, scores, labels),) = model.detect(torch.rand(1, 3, *size), 0)
+        (found,) = model.detect(torch.rand(1, 3, *size), 0)
+        boxes, scores, labels = found.boxes, found.scores, found.labels
         assert boxes.shape == (len(scores), 4) == (len(labels), 4)
         assert len(scores) > 0
         assert boxes.isfinite().all()

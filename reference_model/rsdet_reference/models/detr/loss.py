@@ -1,13 +1,14 @@
 """RT-DETR's losses."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from rsdet_blocks.losses import matchability_loss, varifocal_loss
-from rsdet_reference.config.recipe import ClassLoss
+from rsdet_reference.config.recipe import ClassLoss, Recipe
 from rsdet_reference.models.detr.coder import BoxCoder, Predictions, Target
 from rsdet_reference.models.detr.denoising import NoisyQueries
 from rsdet_reference.models.detr.matcher import Match, match_one_to_one, match_several
@@ -17,37 +18,54 @@ BoxLoss = Callable[[Tensor, Tensor], Tensor]
 
 OVERLAP_WEIGHT = 2
 DENSE_CELLS_PER_OBJECT = 6
+_LEAST_ON_A_CROP = 40  # queries
 
 
-def detr_losses(
-    layers: Sequence[Predictions],
-    best_cells: Predictions,
-    every_cell: Predictions | None,
-    noisy: NoisyQueries,
-    targets: Sequence[Target],
-    coder: BoxCoder,
-    class_loss: ClassLoss = "varifocal",
-    box_loss: BoxLoss | None = None,
-) -> dict[str, Tensor]:
-    """The losses of every decoder layer and of the selected cells, summed by kind.
+@dataclass(frozen=True)
+class Criterion:
+    """The defaults are RT-DETR's."""
 
-    In each layer's predictions the noisy queries come first. Given `every_cell`, a dense loss
-    is added that RT-DETR doesn't have: it teaches the encoder from several cells an object.
-    """
-    split = len(noisy.group)
-    restored = [Predictions(logits[:, :split], boxes[:, :split]) for logits, boxes in layers]
-    ordinary = [Predictions(logits[:, split:], boxes[:, split:]) for logits, boxes in layers]
-    objects = sum(len(target.labels) for target in targets)
+    class_loss: ClassLoss = "varifocal"
+    dense: bool = False  # also teach the encoder, from several cells for each object
+    on_crops: bool = False  # which need fewer queries than a whole input
 
-    loss = partial(_set_loss, targets, coder, class_loss, box_loss)
-    terms = [loss(layer, noisy.matches) for layer in restored]
-    matched = [*ordinary, best_cells]
-    for own, matches in zip(matched, match_one_to_one(matched, targets, coder), strict=True):
-        terms.append(loss(own, matches, objects))
-    if every_cell is not None:
-        matches = match_several(every_cell, targets, coder, DENSE_CELLS_PER_OBJECT)
-        terms.append(loss(every_cell, matches))
-    return {name: torch.stack([term[name] for term in terms]).sum() for name in terms[0]}
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Criterion":
+        return cls(recipe.class_loss, recipe.dense_loss, bool(recipe.crop))
+
+    def queries(self, targets: Sequence[Target], most: int) -> int:
+        # Each object has several likely cells. With fewer queries, the tiny ones get none.
+        needed = DENSE_CELLS_PER_OBJECT * max(len(own.labels) for own in targets)
+        return min(most, max(_LEAST_ON_A_CROP, needed)) if self.on_crops else most
+
+    def __call__(
+        self,
+        layers: Sequence[Predictions],
+        best_cells: Predictions,
+        every_cell: Predictions | None,
+        noisy: NoisyQueries,
+        targets: Sequence[Target],
+        coder: BoxCoder,
+        box_loss: BoxLoss | None = None,
+    ) -> dict[str, Tensor]:
+        """The losses of every decoder layer and of the selected cells, summed by kind.
+
+        In each layer's predictions the noisy queries come first.
+        """
+        split = len(noisy.group)
+        restored = [Predictions(logits[:, :split], boxes[:, :split]) for logits, boxes in layers]
+        ordinary = [Predictions(logits[:, split:], boxes[:, split:]) for logits, boxes in layers]
+        objects = sum(len(target.labels) for target in targets)
+
+        loss = partial(_set_loss, targets, coder, self.class_loss, box_loss)
+        terms = [loss(layer, noisy.matches) for layer in restored]
+        matched = [*ordinary, best_cells]
+        for own, matches in zip(matched, match_one_to_one(matched, targets, coder), strict=True):
+            terms.append(loss(own, matches, objects))
+        if every_cell is not None:
+            matches = match_several(every_cell, targets, coder, DENSE_CELLS_PER_OBJECT)
+            terms.append(loss(every_cell, matches))
+        return {name: torch.stack([term[name] for term in terms]).sum() for name in terms[0]}
 
 
 def _set_loss(
