@@ -23,13 +23,13 @@ class Handful:
         self.images = torch.stack([image for image, _ in pairs]) / 255
         self.objects = [objects for _, objects in pairs]
         self._samples = [
-            Sample(sample.path, boxes, labels, torch.zeros_like(labels).bool(), "train")
-            for sample, (boxes, labels) in zip(samples, self.objects, strict=True)
+            Sample(sample.path, own.boxes, own.labels, torch.zeros_like(own.labels).bool(), "train")
+            for sample, own in zip(samples, self.objects, strict=True)
         ]
 
     def report(self, found: list[Detections]) -> None:
         scores = score_detections(self._samples, found, self.num_classes)
-        count = sum(len(labels) for _, labels in self.objects)
+        count = sum(len(own.labels) for own in self.objects)
         print(f"On these images' {count} objects: AP50 {scores['AP50']:.3f}, AP {scores['AP']:.3f}")
 
 

@@ -45,8 +45,8 @@ def small_rtdetr(num_labels: int) -> RTDetrForObjectDetection:
 def fit(model: RTDetrForObjectDetection, data: Handful, steps: int) -> None:
     size = data.images.shape[-1]
     labels = [
-        {"boxes": box_convert(boxes / size, "xyxy", "cxcywh"), "class_labels": classes}
-        for boxes, classes in data.objects
+        {"boxes": box_convert(own.boxes / size, "xyxy", "cxcywh"), "class_labels": own.labels}
+        for own in data.objects
     ]
     overfit(model, lambda: model(data.images, labels=labels).loss, steps, lr=2e-3)
 
