@@ -1,6 +1,7 @@
 """Every form that a function may choose, against torch's own operators."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
@@ -77,6 +78,20 @@ def test_under_autocast_a_depthwise_kernel_learns_in_fp32_and_gives_bf16():
     found.sum().backward()
     expected.sum().backward()
     assert_close(ours.weight.grad, plain.weight.grad)  # far closer than bf16 could be
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_wide_kernel_on_few_channels_avoids_bf16(autocast):
+    """This map is too narrow to make oneDNN hang, so that a fault here fails and doesn't stall."""
+    x, kernel = torch.randn(1, 4, 20, 16).bfloat16().movedim(-1, 1), torch.randn(16, 1, 1, 15)
+    kernel = kernel if autocast else kernel.bfloat16()
+    with (
+        torch.autocast("cpu", enabled=autocast),
+        mock.patch.object(F, "conv2d", wraps=F.conv2d) as spy,
+    ):
+        found = functional.conv2d(x, kernel, None, [1, 1], [0, 7], [1, 1], 16)
+    assert spy.call_args.args[0].dtype == torch.float32
+    assert_close(found, F.conv2d(x.float(), kernel.float(), padding=(0, 7), groups=16).bfloat16())
 
 
 def test_a_convolution_that_is_sped_up_still_folds():

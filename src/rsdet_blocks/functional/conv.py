@@ -3,6 +3,8 @@
 - Wider than 3, a depthwise kernel's gradient takes up to 25 times as long as the forward pass. That
   gradient is itself a depthwise convolution, of the input by the output's gradient.
 - In 16 bits, depthwise gradients are slow at a stride too. Ours are computed in fp32.
+- In bf16, with AVX-512, one that is 15 wide or more never returns from a channels-last map of up to
+  16 channels. Ours is computed in fp32.
 - A depthwise convolution is ten times slower with wide padding than on a map that is padded first.
 - With AVX2, the gradient of a dense kernel on channels-last maps takes up to five times as long as
   the forward pass. A matrix product over patches, in bands that fit the cache, takes little longer.
@@ -15,7 +17,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rsdet_blocks.functional.dispatch import is_channels_last, large_on_cpu, matmul_is_wrapped
+from rsdet_blocks.functional.dispatch import (
+    eager,
+    is_channels_last,
+    large_on_cpu,
+    matmul_is_wrapped,
+)
 from rsdet_blocks.functional.patches import patches, times_patches
 
 _AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
@@ -40,7 +47,7 @@ def conv2d(
             cells = patches(x, [*weight.shape[2:]], stride, padding, dilation)
             y = times_patches(weight.reshape(1, groups, -1, weight[0].numel()), cells)
             return y if bias is None else y + bias[:, None, None]
-        if large_on_cpu(x) and x.ndim == 4:
+        if (large_on_cpu(x) or _may_hang(x, weight, groups)) and x.ndim == 4:
             return _on_cpu(x, weight, bias, stride, padding, dilation, groups)
     return F.conv2d(x, weight, bias, stride, padding, dilation, groups)
 
@@ -53,12 +60,19 @@ def side_by_side(x: Tensor) -> Tensor:
     return x.reshape(1, -1, height, width)
 
 
+def _may_hang(x: Tensor, weight: Tensor, groups: int) -> bool:
+    return 1 < groups <= 16 and eager(x) and weight.shape[3] >= 15 and x.is_cpu
+
+
+def _result_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
+    autocast = torch.is_autocast_enabled("cpu") and weight.dtype != torch.float64
+    return torch.get_autocast_dtype("cpu") if autocast else x.dtype
+
+
 def _on_cpu(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    stride, _, dilation, groups = geometry
     if weight.requires_grad and torch.is_grad_enabled():
-        stride, _, dilation, groups = geometry
-        outputs, inputs, height, width = weight.shape
-        autocast = torch.is_autocast_enabled("cpu") and weight.dtype != torch.float64
-        dtype = torch.get_autocast_dtype("cpu") if autocast else x.dtype
+        (outputs, inputs, height, width), dtype = weight.shape, _result_dtype(x, weight)
         if groups == outputs > inputs == 1:
             own = width > 3 or (dtype.itemsize < 4 and max(stride) > 1)
         else:
@@ -66,7 +80,15 @@ def _on_cpu(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> T
             own = _AVX2 and dense and dtype.itemsize >= 4 and is_channels_last(x)
         if own:
             return _Convolution.apply(x, weight, bias, geometry, dtype)
+    if _may_hang(x, weight, groups) and _result_dtype(x, weight) == torch.bfloat16:
+        return _in_fp32(x, weight, bias, *geometry).bfloat16()
     return _convolve(x, weight, bias, *geometry)
+
+
+def _in_fp32(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    with torch.autocast("cpu", enabled=False):
+        bias = None if bias is None else bias.float()
+        return _convolve(x.float(), weight.float(), bias, *geometry)
 
 
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
@@ -87,9 +109,7 @@ class _Convolution(torch.autograd.Function):
         ctx.geometry = geometry
         if dtype.itemsize >= 4:
             return _convolve(x, weight, bias, *geometry)
-        with torch.autocast("cpu", enabled=False):
-            bias = None if bias is None else bias.float()
-            return _convolve(x.float(), weight.float(), bias, *geometry).to(dtype)
+        return _in_fp32(x, weight, bias, *geometry).to(dtype)
 
     @staticmethod
     @torch.autocast("cpu", enabled=False)
