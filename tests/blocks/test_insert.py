@@ -183,3 +183,71 @@ def test_a_mistake_is_named_and_changes_nothing(block, after, message):
         insert(model, block, after=after, example=torch.rand(1, 3, 6, 6))
     assert repr(model) == before
     assert not any(part._forward_hooks for part in model.modules())
+
+
+class Residual(nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+class Picking(nn.Sequential):
+    def forward(self, x):
+        return self[0](x).relu()
+
+
+def test_a_sequential_with_its_own_forward_gets_the_block_after_all_of_it():
+    model, x = nn.Sequential(Picking(nn.Conv2d(3, 3, 1))), torch.randn(2, 3, 6, 6)
+    y, block = model(x), insert(model, CAA, after="0", example=x)
+    assert_close(opened(model)(x), y + block(y))
+
+
+@pytest.mark.parametrize(
+    ("model", "after"),
+    [
+        (nn.Sequential(Residual(nn.Conv2d(3, 3, 1))), "0"),
+        (torchvision.models.DenseNet(2, (1,), 4), "features.denseblock1"),
+    ],
+)
+def test_a_layer_that_would_run_the_block_inside_itself_is_refused(model, after):
+    before = repr(model)
+    with pytest.raises(ValueError, match="runs its children in its own way"):
+        insert(model, CAA, after=after, example=torch.rand(1, 3, 16, 16))
+    assert repr(model) == before
+
+
+@pytest.mark.parametrize("part", ["norm", "mlp", "mlp.act"])
+def test_a_layer_with_its_channels_last_is_refused(part):
+    model = nn.Sequential(timm.models.convnext.ConvNeXtBlock(8))
+    with pytest.raises(ValueError, match=r"can't take a block.*: 0, 0\.conv_dw, 0\.shortcut"):
+        insert(model, CAA, after=f"0.{part}", example=torch.rand(1, 8, 6, 6))
+
+
+def test_an_earlier_hook_that_collects_features_sees_the_block():
+    model, x, seen = small_model(), torch.randn(2, 3, 8, 8), []
+    model[1].register_forward_hook(lambda _, __, y: seen.append(y))
+    insert(model, CAA, after="1", example=x)
+    assert torch.equal(opened(model)(x), seen[-1])
+
+
+def test_under_autocast_the_weights_stay_in_fp32():
+    model, x = small_model(), torch.randn(2, 3, 8, 8)
+    with torch.autocast("cpu"):
+        insert(model, CAA, after="1", example=x)
+    assert {parameter.dtype for parameter in model.parameters()} == {torch.float32}
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_compile_does_not_reuse_the_graph_of_the_model_without_the_block(stored):
+    plain, x = nn.Sequential(nn.Conv2d(3, 4, 1)).eval(), torch.randn(2, 3, 4, 4)
+
+    def with_block():
+        insert(model := copy.deepcopy(plain), nn.BatchNorm2d, after="0", example=x)
+        return opened(model)
+
+    data = pickle.dumps(with_block())
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(skip_nnmodule_hook_guards=True):  # as in a new process
+        torch.compile(plain, backend="eager")(x)
+        model = pickle.loads(data) if stored else with_block()
+        for each in (plain, model):
+            assert_close(torch.compile(each, backend="eager")(x), each(x))
