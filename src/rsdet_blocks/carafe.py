@@ -1,7 +1,6 @@
 """CARAFE, from "Content-Aware ReAssembly of FEatures" (Wang et al., arXiv 1905.02188)."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rsdet_blocks import functional
@@ -53,7 +52,7 @@ class CARAFE(Block):
         self.kernel_weights = nn.Softmax(dim=1)
 
     def forward(self, x: Tensor) -> Tensor:
-        logits = F.pixel_shuffle(self.encode(self.compress(x)), self.scale_factor)
+        logits = functional.pixel_shuffle(self.encode(self.compress(x)), self.scale_factor)
         return functional.carafe(
             x, self.kernel_weights(logits), self.kernel_size, self.scale_factor
         )

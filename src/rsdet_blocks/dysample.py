@@ -3,7 +3,6 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rsdet_blocks import functional
@@ -47,7 +46,7 @@ class DySample(Block):
         self.reset_parameters()
 
     def forward(self, x: Tensor) -> Tensor:
-        offsets = F.pixel_shuffle(0.25 * self.offsets(x), self.scale_factor)
+        offsets = functional.pixel_shuffle(0.25 * self.offsets(x), self.scale_factor)
         return functional.resample(x, offsets, self.scale_factor, self.groups)
 
     @property

@@ -146,6 +146,8 @@ def test_the_next_layer_may_work_in_place(case):
 def test_an_empty_batch(case):
     block, x = case.trained(), case.input()
     assert block(x[:0]).shape == fuse(block)(x[:0]).shape == block(x)[:0].shape
+    block(x.requires_grad_()[:0]).sum().backward()
+    assert not x.grad.any()
 
 
 @pytest.mark.parametrize("prepare", [lambda block: block, fuse], ids=["plain", "fused"])

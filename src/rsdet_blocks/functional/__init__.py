@@ -12,7 +12,7 @@ from rsdet_blocks.functional.gating import gated_sum
 from rsdet_blocks.functional.reassembly import carafe
 from rsdet_blocks.functional.sampling import resample
 from rsdet_blocks.functional.squashing import derf, dyt
-from rsdet_blocks.functional.windows import global_mean, local_mean, space_to_depth
+from rsdet_blocks.functional.windows import global_mean, local_mean, pixel_shuffle, space_to_depth
 
 # These choose by their tensors' sizes, which FX doesn't know, so each is one node of its graphs.
 for _name in ("carafe", "cond_conv2d", "resample", "space_to_depth"):
@@ -27,6 +27,7 @@ __all__ = [
     "gated_sum",
     "global_mean",
     "local_mean",
+    "pixel_shuffle",
     "resample",
     "space_to_depth",
 ]

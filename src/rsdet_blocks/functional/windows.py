@@ -26,6 +26,14 @@ def _phases(x: Tensor) -> Tensor:
     return x.reshape(batch, channels, height // 2, 2, width // 2, 2).permute(0, 3, 5, 1, 2, 4)
 
 
+def pixel_shuffle(x: Tensor, scale: int) -> Tensor:
+    """`F.pixel_shuffle`, whose own gradient fails on an empty batch, as of a mask head's boxes."""
+    if not torch.jit.is_scripting():
+        if eager(x) and x.shape[0] == 0:
+            return x.reshape(0, x.shape[1] // scale**2, scale * x.shape[2], scale * x.shape[3])
+    return F.pixel_shuffle(x, scale)
+
+
 def global_mean(x: Tensor) -> Tensor:
     """(B, C): the mean of each channel of a map."""
     if not torch.jit.is_scripting():
