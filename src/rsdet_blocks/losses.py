@@ -65,6 +65,7 @@ def varifocal_loss(
         gamma: How much less an easy one of those counts.
         reduction: "none", "mean" or "sum".
         matched: Where the matches are, if one may have an IoU of 0. By default, `targets > 0`.
+            Any other target counts as 0, as does the NaN IoU of two boxes without area.
 
     >>> varifocal_loss(torch.zeros(2), torch.tensor([0.5, 0]))
     tensor([0.3466, 0.1300])
@@ -96,12 +97,12 @@ def matchability_loss(
 
 
 def _scores(inputs: Tensor, targets: Tensor, matched: Tensor | None) -> tuple[Tensor, ...]:
-    matched = targets > 0 if matched is None else matched
+    matched = targets > 0 if matched is None else matched.bool()
     if not inputs.shape == targets.shape == matched.shape:
         shapes = ", ".join(str(tuple(each.shape)) for each in (inputs, targets, matched))
         raise ValueError(f"inputs, targets and matched must have one shape, got {shapes}")
     inputs = _widened(inputs)
-    return inputs, targets.detach().to(inputs.dtype), matched
+    return inputs, targets.detach().to(inputs.dtype).where(matched, 0), matched
 
 
 def _cross_entropy(inputs: Tensor, targets: Tensor, weights: Tensor, reduction: str) -> Tensor:

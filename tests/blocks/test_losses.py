@@ -60,3 +60,11 @@ def test_reductions_precision_and_wrong_input(loss):
         loss(a, b, reduction="max")
     with pytest.raises(ValueError, match=r"got \(3, 4\).* \(3, 2\)"):
         loss(a, b[:, :2])
+
+
+@pytest.mark.parametrize("loss", [matchability_loss, varifocal_loss])
+def test_whatever_is_no_match_learns_to_score_zero(loss):
+    logits, ious = torch.randn(4), torch.tensor([0.5, 0.3, -0.2, math.nan])
+    expected = loss(logits, torch.tensor([0.5, 0, 0, 0]))
+    assert_close(loss(logits, ious, matched=torch.tensor([1, 0, 0, 0])), expected)
+    assert_close(loss(logits, ious)[2:], expected[2:])
