@@ -1,5 +1,6 @@
 """What every block has in common."""
 
+from inspect import signature
 from typing import Any, TypedDict
 
 import torch
@@ -34,10 +35,16 @@ class Layer(nn.Module):
         """Raise an error that names what is wrong with the first argument."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        x = args[0] if args else next(iter(kwargs.values()), None)
-        if not in_a_graph(x):
-            self.check_input(x)
+        if not torch.compiler.is_compiling():
+            x = args[0] if args else kwargs.get(next(iter(signature(self.forward).parameters)))
+            if not in_a_graph(x):
+                self.check_input(x)
         return super().__call__(*args, **kwargs)
+
+    def reset_parameters(self) -> None:
+        """Draw new starting weights, as needed after `to_empty` on a block built on "meta"."""
+        for child in self.children():
+            _reset(child)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -75,11 +82,6 @@ class Block(Layer):
             if not in_a_graph(x):
                 self.check_input(x)
             raise
-
-    def reset_parameters(self) -> None:
-        """Draw new starting weights, as needed after `to_empty` on a block built on "meta"."""
-        for child in self.children():
-            _reset(child)
 
 
 def output_width(in_channels: int, out_channels: int | None) -> int:

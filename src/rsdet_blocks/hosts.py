@@ -33,7 +33,7 @@ class StartedByTransformers:
         if started and vars(layer).pop("_built_on_meta", False):
             tensors = [*layer.parameters(), *layer.buffers()]
             loaded = [tensor for tensor in tensors if getattr(tensor, _FLAG, False)]
-            if len(loaded) < len(tensors) and hasattr(layer, "reset_parameters"):
+            if len(loaded) < len(tensors):
                 values = [tensor.clone() for tensor in loaded]
                 layer.reset_parameters()
                 for tensor, value in zip(loaded, values, strict=True):

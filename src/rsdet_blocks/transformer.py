@@ -15,6 +15,10 @@ class SelfAttention(nn.Module):
         self.heads = heads
         self.query, self.key, self.value, self.out = (xavier_linear(width, width) for _ in range(4))
 
+    def reset_parameters(self) -> None:
+        for layer in (self.query, self.key, self.value, self.out):
+            restart_xavier(layer)
+
     def forward(self, x: Tensor, position: Tensor, visible: Tensor | None = None) -> Tensor:
         placed = x + position
         query, key = self.by_head(self.query(placed)), self.by_head(self.key(placed))

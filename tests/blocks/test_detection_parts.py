@@ -123,3 +123,18 @@ def test_they_learn_under_autocast(device):
 def test_wrong_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(AllParts(), *inputs(2))
+
+
+def test_inputs_may_be_named_in_any_order():
+    look, boxes, detail = CloseLook(8), torch.rand(2, 3, 4), torch.randn(2, 16, 5, 5)
+    assert torch.equal(look(detail=detail, boxes=boxes), look(boxes, detail))
+    with pytest.raises(ValueError, match="boxes must have the shape"):
+        look(detail=detail, boxes=boxes[0])
+
+
+@pytest.mark.parametrize("kind", [AIFI, CloseLook, DeformableAttention, OverlapHint])
+def test_a_reset_part_starts_as_a_new_one(kind):
+    new, reset = kind(64), redraw(kind(64))
+    reset.reset_parameters()
+    for expected, found in zip(new.parameters(), reset.parameters(), strict=True):
+        assert_close(found.norm(), expected.norm(), rtol=0.3, atol=0)
