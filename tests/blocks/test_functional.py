@@ -94,6 +94,12 @@ def test_a_wide_kernel_on_few_channels_avoids_bf16(autocast):
     assert_close(found, F.conv2d(x.float(), kernel.float(), padding=(0, 7), groups=16).bfloat16())
 
 
+def test_a_wide_mean_on_few_channels_avoids_a_convolution_in_bf16():
+    x = torch.randn(1, 16, 20, 16).bfloat16().movedim(-1, 1)
+    with mock.patch.object(F, "conv2d", side_effect=AssertionError):
+        assert_close(functional.local_mean(x, 15), F.avg_pool2d(x, 15, 1, 7))
+
+
 def test_a_convolution_that_is_sped_up_still_folds():
     plain = redraw(nn.Sequential(nn.Conv2d(4, 4, 3, 2, groups=4), nn.BatchNorm2d(4))).eval()
     fused, x = fuse(speed_up_training(copy.deepcopy(plain))), torch.randn(1, 4, 5, 5)

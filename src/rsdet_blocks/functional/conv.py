@@ -3,9 +3,9 @@
 - Wider than 3, a depthwise kernel's gradient takes up to 25 times as long as the forward pass. That
   gradient is itself a depthwise convolution, of the input by the output's gradient.
 - In 16 bits, depthwise gradients are slow at a stride too. Ours are computed in fp32.
-- In bf16, with AVX-512, one that is 15 wide or more never returns from a channels-last map of up to
-  16 channels. Ours is computed in fp32.
 - A depthwise convolution is ten times slower with wide padding than on a map that is padded first.
+- In bf16, with AVX-512, one that is 15 wide or more never returns from a wide channels-last map of
+  up to 16 channels. Ours is computed in fp32.
 - With AVX2, the gradient of a dense kernel on channels-last maps takes up to five times as long as
   the forward pass. A matrix product over patches, in bands that fit the cache, takes little longer.
 """
@@ -47,7 +47,7 @@ def conv2d(
             cells = patches(x, [*weight.shape[2:]], stride, padding, dilation)
             y = times_patches(weight.reshape(1, groups, -1, weight[0].numel()), cells)
             return y if bias is None else y + bias[:, None, None]
-        if (large_on_cpu(x) or _may_hang(x, weight, groups)) and x.ndim == 4:
+        if (large_on_cpu(x) or may_hang(x, weight, groups)) and x.ndim == 4:
             return _on_cpu(x, weight, bias, stride, padding, dilation, groups)
     return F.conv2d(x, weight, bias, stride, padding, dilation, groups)
 
@@ -60,8 +60,11 @@ def side_by_side(x: Tensor) -> Tensor:
     return x.reshape(1, -1, height, width)
 
 
-def _may_hang(x: Tensor, weight: Tensor, groups: int) -> bool:
-    return 1 < groups <= 16 and eager(x) and weight.shape[3] >= 15 and x.is_cpu
+def may_hang(x: Tensor, weight: Tensor, groups: int) -> bool:
+    """Whether this may be the case in bf16 from which oneDNN never returns."""
+    if not (1 < groups <= 16 and eager(x) and weight.shape[3] >= 15 and x.shape[-1] > 16):
+        return False
+    return x.is_cpu and x.numel() > 0 and _result_dtype(x, weight) == torch.bfloat16
 
 
 def _result_dtype(x: Tensor, weight: Tensor) -> torch.dtype:
@@ -80,7 +83,7 @@ def _on_cpu(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> T
             own = _AVX2 and dense and dtype.itemsize >= 4 and is_channels_last(x)
         if own:
             return _Convolution.apply(x, weight, bias, geometry, dtype)
-    if _may_hang(x, weight, groups) and _result_dtype(x, weight) == torch.bfloat16:
+    if may_hang(x, weight, groups):
         return _in_fp32(x, weight, bias, *geometry).bfloat16()
     return _convolve(x, weight, bias, *geometry)
 

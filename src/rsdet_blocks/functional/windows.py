@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rsdet_blocks.functional.conv import may_hang
 from rsdet_blocks.functional.dispatch import eager, is_channels_last, large_on_cpu
 
 
@@ -58,6 +59,8 @@ class _LocalMean(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, size: int) -> Tensor:
         ctx.size, channels = size, x.shape[1]
         ones = x.new_ones(channels, 1, size, size)
+        if may_hang(x, ones, channels):
+            return F.avg_pool2d(x, size, 1, size // 2)
         return F.conv2d(x, ones, padding=size // 2, groups=channels).div_(size * size)
 
     @staticmethod
