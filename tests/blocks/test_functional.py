@@ -132,6 +132,17 @@ def test_each_form_of_cond_conv(form, options, batch, lay_out, weights):
         assert_close(values_and_gradients(block.to(memory_format=weights), lay_out(x)), expected)
 
 
+@pytest.mark.parametrize("limit", [0, 2**30], ids=["large", "small"])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_strided_pointwise_experts_without_a_gradient(limit, groups, monkeypatch):
+    monkeypatch.setattr(cond_conv, "_SMALL_BATCH", limit)
+    options = {"kernel_size": 1, "stride": 2, "padding": 0, "groups": groups}
+    block, x = redraw(CondConv2d(4, 8, **options)), torch.randn(3, 4, 6, 7)
+    tensors = twins.Weights(dict(block.named_parameters()), training=True)
+    assert_close(block(x), twins.cond_conv2d(x, tensors, **options))
+    assert block(x[:0]).shape == (0, 8, 3, 4)
+
+
 def test_cond_conv_keeps_no_patches():
     block, x = CondConv2d(16, kernel_size=5, groups=16), torch.randn(2, 16, 32, 32)
     assert kept_bytes(block, x) < 1.05 * x.nbytes

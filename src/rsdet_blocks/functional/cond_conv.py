@@ -9,10 +9,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rsdet_blocks.functional.conv import conv2d, side_by_side
-from rsdet_blocks.functional.dispatch import batch_is_free, counted, is_channels_last, large_on_cpu
+from rsdet_blocks.functional.dispatch import (
+    batch_is_free,
+    counted,
+    eager,
+    is_channels_last,
+    large_on_cpu,
+)
 from rsdet_blocks.functional.patches import patches, times_patches
 
 _LARGE_IMAGE = 2**17  # values, from which interleaving the images costs more than a call for each
+_SMALL_BATCH = 2**18  # values
 
 
 def cond_conv2d(
@@ -45,12 +52,20 @@ def cond_conv2d(
 
 
 def _suits_a_product(x: Tensor, weight: Tensor, geometry: tuple[int, int, int, int]) -> bool:
-    """A 1×1 kernel that isn't depthwise. To skip pixels within rows pays only with a gradient."""
+    """A 1×1 kernel that isn't depthwise.
+
+    To skip pixels within rows pays only with a gradient, or on a small batch.
+    """
     stride, padding, _, groups = geometry
     pointwise = weight.shape[-1] == 1 and padding == 0 and (groups == 1 or weight.shape[1] > 1)
     if not pointwise or stride == 1:
         return bool(pointwise)
-    return not batch_is_free(x) and (x.requires_grad or is_channels_last(x))
+    if batch_is_free(x):
+        return False
+    if not torch.jit.is_scripting():
+        if eager(x) and x.numel() <= _SMALL_BATCH:
+            return True
+    return x.requires_grad or is_channels_last(x)
 
 
 def _mixed(routing: Tensor, weight: Tensor) -> Tensor:
