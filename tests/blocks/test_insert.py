@@ -251,3 +251,18 @@ def test_compile_does_not_reuse_the_graph_of_the_model_without_the_block(stored)
         model = pickle.loads(data) if stored else with_block()
         for each in (plain, model):
             assert_close(torch.compile(each, backend="eager")(x), each(x))
+
+
+@pytest.mark.parametrize("used", [False, True], ids=["new", "used"])
+def test_a_transformers_backbone_gives_the_map_after_the_block(used):
+    """It collects its maps with hooks, which it registers in its first call."""
+    from transformers import ConvNextBackbone, ConvNextConfig
+
+    config = ConvNextConfig(num_stages=2, hidden_sizes=[4, 8], depths=[1, 1], out_indices=[1, 2])
+    model, x, seen = ConvNextBackbone(config).eval(), torch.rand(1, 3, 16, 16), []
+    if used:
+        model(x)
+    insert(model, CAA, after="encoder.stages.0", example=x)
+    model.encoder.stages[1].register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+    found = opened(model)(x).feature_maps[0]
+    assert_close(found, model.hidden_states_norms["stage1"](seen[0]))
