@@ -1,6 +1,7 @@
 """Every form that a function may choose, against torch's own operators."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
@@ -79,6 +80,26 @@ def test_under_autocast_a_depthwise_kernel_learns_in_fp32_and_gives_bf16():
     assert_close(ours.weight.grad, plain.weight.grad)  # far closer than bf16 could be
 
 
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_wide_kernel_on_few_channels_avoids_bf16(autocast):
+    """This map is too narrow to make oneDNN hang, so that a fault here fails and doesn't stall."""
+    x, kernel = torch.randn(1, 4, 20, 16).bfloat16().movedim(-1, 1), torch.randn(16, 1, 1, 15)
+    kernel = kernel if autocast else kernel.bfloat16()
+    with (
+        torch.autocast("cpu", enabled=autocast),
+        mock.patch.object(F, "conv2d", wraps=F.conv2d) as spy,
+    ):
+        found = functional.conv2d(x, kernel, None, [1, 1], [0, 7], [1, 1], 16)
+    assert spy.call_args.args[0].dtype == torch.float32
+    assert_close(found, F.conv2d(x.float(), kernel.float(), padding=(0, 7), groups=16).bfloat16())
+
+
+def test_a_wide_mean_on_few_channels_avoids_a_convolution_in_bf16():
+    x = torch.randn(1, 16, 20, 16).bfloat16().movedim(-1, 1)
+    with mock.patch.object(F, "conv2d", side_effect=AssertionError):
+        assert_close(functional.local_mean(x, 15), F.avg_pool2d(x, 15, 1, 7))
+
+
 def test_a_convolution_that_is_sped_up_still_folds():
     plain = redraw(nn.Sequential(nn.Conv2d(4, 4, 3, 2, groups=4), nn.BatchNorm2d(4))).eval()
     fused, x = fuse(speed_up_training(copy.deepcopy(plain))), torch.randn(1, 4, 5, 5)
@@ -109,6 +130,17 @@ def test_each_form_of_cond_conv(form, options, batch, lay_out, weights):
         patch.setattr(cond_conv, "_LARGE_IMAGE", 1 if form == "each image" else 2**30)
         patch.setattr(cond_conv, "batch_is_free", lambda _: form == "free batch")
         assert_close(values_and_gradients(block.to(memory_format=weights), lay_out(x)), expected)
+
+
+@pytest.mark.parametrize("limit", [0, 2**30], ids=["large", "small"])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_strided_pointwise_experts_without_a_gradient(limit, groups, monkeypatch):
+    monkeypatch.setattr(cond_conv, "_SMALL_BATCH", limit)
+    options = {"kernel_size": 1, "stride": 2, "padding": 0, "groups": groups}
+    block, x = redraw(CondConv2d(4, 8, **options)), torch.randn(3, 4, 6, 7)
+    tensors = twins.Weights(dict(block.named_parameters()), training=True)
+    assert_close(block(x), twins.cond_conv2d(x, tensors, **options))
+    assert block(x[:0]).shape == (0, 8, 3, 4)
 
 
 def test_cond_conv_keeps_no_patches():

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rsdet_blocks.functional.conv import may_hang
 from rsdet_blocks.functional.dispatch import eager, is_channels_last, large_on_cpu
 
 
@@ -24,6 +25,14 @@ def space_to_depth(x: Tensor) -> Tensor:
 def _phases(x: Tensor) -> Tensor:
     batch, channels, height, width = x.shape
     return x.reshape(batch, channels, height // 2, 2, width // 2, 2).permute(0, 3, 5, 1, 2, 4)
+
+
+def pixel_shuffle(x: Tensor, scale: int) -> Tensor:
+    """`F.pixel_shuffle`, whose own gradient fails on an empty batch, as of a mask head's boxes."""
+    if not torch.jit.is_scripting():
+        if eager(x) and x.shape[0] == 0:
+            return x.reshape(0, x.shape[1] // scale**2, scale * x.shape[2], scale * x.shape[3])
+    return F.pixel_shuffle(x, scale)
 
 
 def global_mean(x: Tensor) -> Tensor:
@@ -50,6 +59,8 @@ class _LocalMean(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, size: int) -> Tensor:
         ctx.size, channels = size, x.shape[1]
         ones = x.new_ones(channels, 1, size, size)
+        if may_hang(x, ones, channels):
+            return F.avg_pool2d(x, size, 1, size // 2)
         return F.conv2d(x, ones, padding=size // 2, groups=channels).div_(size * size)
 
     @staticmethod
