@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from rsdet_reference.data.dataset import Split, name_within
+from rsdet_reference.errors import InputError
 from rsdet_reference.text import folded
-
-DAMAGED_SHAPE = "Took the upright box where the polygon or rotated box beside it is damaged"
 
 Box = tuple[float, float, float, float]
 Ignore = Literal["crowd", "difficult"] | None
@@ -25,15 +24,18 @@ class Annotation(NamedTuple):
     corners: tuple[float, ...] | None = None  # x1, y1, x2, y2, … of a rotated box or any polygon
 
     @classmethod
-    def outlined(
-        cls, corners: Sequence[float], label: int | str | None, ignore: Ignore = None
-    ) -> "Annotation":
-        return cls(enclosing(corners), label, ignore, tuple(corners) if len(corners) > 4 else None)
+    def outlined(cls, corners: Sequence[float], label: int | str | None) -> "Annotation":
+        return cls(enclosing(corners), label, None, tuple(corners) if len(corners) > 4 else None)
 
     @property
     def outline(self) -> tuple[float, ...]:
         x1, y1, x2, y2 = self.box
         return self.corners or (x1, y1, x2, y1, x2, y2, x1, y2)
+
+    def difficult_if(self, flag: object) -> "Annotation":
+        """By a truth value, or by its text in a file."""
+        is_set = str(flag).strip().lower() in ("1", "1.0", "true")
+        return self._replace(ignore="difficult") if is_set else self
 
     def turned(self, radians: float, about: Sequence[float] | None = None) -> "Annotation":
         """Clockwise on the screen, by default about the centre."""
@@ -44,26 +46,30 @@ class Annotation(NamedTuple):
         corners, cos, sin = self.outline, math.cos(radians), math.sin(radians)
         arms = [(a - x, b - y) for a, b in zip(corners[::2], corners[1::2], strict=True)]
         points = [(x + a * cos - b * sin, y + a * sin + b * cos) for a, b in arms]
-        return self.outlined(
-            [value for point in points for value in point], self.label, self.ignore
-        )
+        corners = tuple(value for point in points for value in point)
+        return Annotation(enclosing(corners), self.label, self.ignore, corners)
 
     def scaled(self, across: float, down: float) -> "Annotation":
         x1, y1, x2, y2 = self.box
         corners = self.corners and tuple(map(mul, self.corners, cycle((across, down))))
-        return Annotation(
-            (x1 * across, y1 * down, x2 * across, y2 * down), self.label, self.ignore, corners
-        )
+        box = x1 * across, y1 * down, x2 * across, y2 * down
+        return Annotation(box, self.label, self.ignore, corners)
 
 
 class Entry(NamedTuple):
     """One image, as its labels describe it."""
 
     image: Path
-    annotations: Sequence[Annotation]
+    annotations: list[Annotation]
     split: Split | None
     stated_shape: tuple[float, float] | None = None  # height and width
     id: int | str | None = None
+
+    def stating(self, height: str, width: str) -> "Entry":
+        try:
+            return self._replace(stated_shape=(float(height), float(width)))
+        except ValueError:
+            return self  # the image's own size is all there is
 
 
 @dataclass
@@ -78,9 +84,26 @@ class Labels:
     strays: list[Path] = field(default_factory=list)  # the image of each box that is far outside
     problems: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     missing: Counter[Split] = field(default_factory=Counter)
+    listed_in: dict[Path, Path] = field(default_factory=dict)  # each image's file, if it lists many
 
-    def note(self, what: str, file: Path | str) -> None:
-        self.problems[what].append(name_within(self.path, file) if isinstance(file, Path) else file)
+    def add_listed(self, file: Path, entry: Entry) -> None:
+        if earlier := self.listed_in.get(entry.image):
+            raise InputError(
+                f"{entry.image} is listed in {earlier} and again in {file}; "
+                "list each image once, or give just one file of labels"
+            )
+        self.listed_in[entry.image] = file
+        self.entries.append(entry)
+
+    def note(self, what: str, file: Path | str, times: int = 1) -> None:
+        name = name_within(self.path, file) if isinstance(file, Path) else file
+        for _ in range(times):
+            self.problems[what].append(name)
+
+    def note_damage(self, file: Path | str) -> None:
+        self.note(
+            "Took the upright box where the polygon or rotated box beside it is damaged", file
+        )
 
     def note_missing(self, what: str, file: Path | str, split: Split | None) -> None:
         """For an image that a split should have."""

@@ -43,8 +43,7 @@ def fitted(
     once = list({(a.box, a.label, a.ignore): a for a in kept}.values())
     if len(once) < len(kept):  # rotated boxes that cross have one hull
         once = list({(_points(a), a.label, a.ignore): a for a in kept}.values())
-    for _ in range(len(kept) - len(once)):
-        labels.note("Left out boxes that repeat another", entry.image)
+        labels.note("Left out boxes that repeat another", entry.image, len(kept) - len(once))
     return once
 
 
@@ -95,11 +94,8 @@ def without_other_units(
 
 def refuse_percent(labels: Labels, boxes: Tensor, shapes: Sequence[Shape]) -> None:
     ends = boxes[:, 2:].amax(dim=0).tolist() if len(boxes) >= 10 else [0]
-    if (
-        all(90 < end <= 100 for end in ends)
-        and min(map(min, shapes)) >= 200
-        and not labels.in_shares
-    ):
+    end_at_100 = all(90 < end <= 100 for end in ends)
+    if end_at_100 and min(map(min, shapes)) >= 200 and not labels.in_shares:
         raise _other_unit(labels.entries[0].image, "and of all others end at 100, as percent would")
 
 

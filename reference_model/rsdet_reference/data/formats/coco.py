@@ -7,16 +7,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from rsdet_reference.data.formats.annotations import (
-    DAMAGED_SHAPE,
-    Annotation,
-    Entry,
-    Ignore,
-    Labels,
-    enclosing,
-)
+from rsdet_reference.data.formats.annotations import Annotation, Entry, Ignore, Labels, enclosing
 from rsdet_reference.data.formats.file_tree import Tree
-from rsdet_reference.data.formats.listed_images import ImageFinder
+from rsdet_reference.data.formats.listing import NOT_FOUND, ImageFinder
 from rsdet_reference.data.formats.sniffing import mentions
 from rsdet_reference.data.splits.names import split_named
 from rsdet_reference.errors import InputError, cause_of
@@ -51,24 +44,17 @@ def read(path: Path, tree: Tree) -> Labels:
             del documents[file]
     labels.classes = _read_categories(documents)
     index = {category: label for label, category in enumerate(labels.classes)}
-    listed_in: dict[Path, Path] = {}
     for file, document in documents.items():
         split = split_named(file.stem) or tree.split_of(file.parent)
         labels.split_is_stated |= bool(split)
         finder = ImageFinder(file, split)
         for entry in _read_images(file, document, index, labels):
-            if not (image := finder.find(str(entry.image))):
-                labels.note_missing("Left out images that were not found", str(entry.image), split)
-            elif image in listed_in:
-                raise InputError(
-                    f"{image} is listed in {listed_in[image]} and again in {file}; "
-                    "list each image once, or give one JSON file in place of the folder"
-                )
+            if image := finder.find(str(entry.image)):
+                labels.add_listed(file, entry._replace(image=image, split=split))
             else:
-                listed_in[image] = file
-                labels.entries.append(entry._replace(image=image, split=split))
-    for folder in sorted({image.parent for image in listed_in}) if path.is_dir() else ():
-        for image in (image for image in list_images(folder) if image not in listed_in):
+                labels.note_missing(NOT_FOUND, str(entry.image), split)
+    for folder in sorted({image.parent for image in labels.listed_in}) if path.is_dir() else ():
+        for image in (image for image in list_images(folder) if image not in labels.listed_in):
             labels.note("Left out images that no JSON file lists", image)
     return labels
 
@@ -110,23 +96,21 @@ def _read_images(
     file: Path, document: dict[str, Any], index: dict[int, int], labels: Labels
 ) -> list[Entry]:
     entries: dict[str, Entry] = {}
-    annotations: dict[str, list[Annotation]] = {}
     with _explained(file, document, "images") as section:
         for image in section:
             if (image_id := _id(image["id"])) in entries:
                 raise ValueError(f"an earlier image has the id {image_id} too")
-            name, own = Path(str(image["file_name"]).strip()), annotations.setdefault(image_id, [])
-            stated = None
+            name, stated = Path(str(image["file_name"]).strip()), None
             if image.get("height") and image.get("width"):
                 stated = float(image["height"]), float(image["width"])
-            entries[image_id] = Entry(name, own, None, stated, image["id"])
+            entries[image_id] = Entry(name, [], None, stated, image["id"])
     with _explained(file, document, "annotations") as section:
         for entry in section:
             if (image_id := _id(entry["image_id"])) not in entries:
                 raise ValueError(f"no image has the id {image_id}")
             if (outline := _outline(entry.get("segmentation"))) is None:
-                labels.note(DAMAGED_SHAPE, str(entries[image_id].image))
-            annotations[image_id].append(_annotation(entry, outline or (), index))
+                labels.note_damage(str(entries[image_id].image))
+            entries[image_id].annotations.append(_annotation(entry, outline or (), index))
     return list(entries.values())
 
 

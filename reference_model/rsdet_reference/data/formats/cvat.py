@@ -3,16 +3,9 @@
 import math
 from pathlib import Path
 
-from rsdet_reference.data.formats.annotations import (
-    Annotation,
-    Entry,
-    Ignore,
-    Labels,
-    around,
-    grouped,
-)
+from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels, around, grouped
 from rsdet_reference.data.formats.file_tree import Tree
-from rsdet_reference.data.formats.listed_images import ImageFinder
+from rsdet_reference.data.formats.listing import NOT_FOUND, ImageFinder
 from rsdet_reference.data.formats.sniffing import starts_like
 from rsdet_reference.data.splits.names import split_named
 from rsdet_reference.errors import InputError, cause_of
@@ -28,7 +21,7 @@ def find(tree: Tree) -> list[Path]:
 
 
 def read(path: Path, tree: Tree) -> Labels:
-    labels, listed_in = Labels(path), dict[Path, Path]()
+    labels = Labels(path)
     for file in tree.paths(".xml"):
         if (document := read_xml(file)).tag != "annotations":
             labels.note("Left out XML files that are not CVAT's", file)
@@ -43,17 +36,12 @@ def read(path: Path, tree: Tree) -> Labels:
             labels.split_is_stated |= bool(split)
             # A project's export has a folder for each subset.
             inside = (folder / subset / name for folder in finder.folders)
-            if not (image := next(filter(Path.is_file, inside), None) or finder.find(name)):
-                labels.note_missing("Left out images that were not found", name, split)
-            elif image in listed_in:
-                raise InputError(
-                    f"{image} is listed in {listed_in[image]} and again in {file}; "
-                    "list each image once, or give one XML file in place of the folder"
-                )
+            if image := next(filter(Path.is_file, inside), None) or finder.find(name):
+                entry = Entry(image, _annotations(file, element, image, labels), split)
+                sides = element.get("height", ""), element.get("width", "")
+                labels.add_listed(file, entry.stating(*sides))
             else:
-                listed_in[image] = file
-                annotations = _annotations(file, element, image, labels)
-                labels.entries.append(Entry(image, annotations, split, _shape(element)))
+                labels.note_missing(NOT_FOUND, name, split)
     return labels
 
 
@@ -62,11 +50,13 @@ def _annotations(file: Path, element: Element, image: Path, labels: Labels) -> l
     for shape in element:
         if shape.tag in _WITH_AN_AREA:
             try:
-                found.append((_annotation(shape), shape.get("group_id", "").lstrip("0") or None))
+                own = _annotation(shape).difficult_if(
+                    shape.findtext("attribute[@name='difficult']")
+                )
             except (KeyError, ValueError) as error:
-                raise InputError(
-                    f"{file}, line {shape.sourceline}: <{shape.tag}>{cause_of(error)}"
-                ) from error
+                place = f"{file}, line {shape.sourceline}"
+                raise InputError(f"{place}: <{shape.tag}>{cause_of(error)}") from error
+            found.append((own, shape.get("group_id", "").lstrip("0") or None))
         elif shape.tag != "tag":  # which describes the whole image
             labels.note("Left out points, lines, skeletons and cuboids", image)
     return grouped(found)
@@ -78,29 +68,18 @@ def _annotation(shape: Element) -> Annotation:
 
     if not (label := shape.get("label", "").strip()):
         raise KeyError("label")
-    difficult = shape.findtext("attribute[@name='difficult']", "").strip().lower() in ("1", "true")
-    ignore: Ignore = "difficult" if difficult else None
     radians = math.radians(*numbers([shape.get("rotation") or "0"]))
     if shape.tag == "polygon":
         points = [point.split(",") for point in shape.attrib["points"].strip("; ").split(";")]
         if any(len(point) != 2 for point in points):
             raise ValueError("expected points as x,y;x,y;x,y")
-        return Annotation.outlined(numbers(v for point in points for v in point), label, ignore)
+        return Annotation.outlined(numbers(v for point in points for v in point), label)
     if shape.tag == "mask":
         x, y, width, height = values("left", "top", "width", "height")
-        return Annotation((x, y, x + width, y + height), label, ignore)
+        return Annotation((x, y, x + width, y + height), label)
     if shape.tag == "box":
-        return Annotation.outlined(values("xtl", "ytl", "xbr", "ybr"), label, ignore).turned(
-            radians
-        )
+        return Annotation.outlined(values("xtl", "ytl", "xbr", "ybr"), label).turned(radians)
     x, y, a, b = values("cx", "cy", "rx", "ry")
     cos, sin = math.cos(radians), math.sin(radians)
     tight = around(x, y, 2 * math.hypot(a * cos, b * sin), 2 * math.hypot(a * sin, b * cos))
-    return Annotation(around(x, y, 2 * a, 2 * b), label, ignore).turned(radians)._replace(box=tight)
-
-
-def _shape(image: Element) -> tuple[float, float] | None:
-    try:
-        return float(image.get("height", "")), float(image.get("width", ""))
-    except ValueError:
-        return None  # the image's own size is all there is
+    return Annotation(around(x, y, 2 * a, 2 * b), label).turned(radians)._replace(box=tight)

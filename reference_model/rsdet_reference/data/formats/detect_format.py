@@ -36,7 +36,6 @@ _READERS = {
 # These are handed their files, which may lie anywhere.
 _OF_FILES = {"layer": layers, "csv": table, "label-studio": label_studio}
 _ALL: dict[str, Any] = _READERS | {"labelme": labelme} | _OF_FILES
-_SAME_AS = {"rsod": "voc", "dior": "voc"}
 _BY_SUFFIX = {".json": "coco", ".yaml": "yolo", ".yml": "yolo", ".csv": "csv", ".tsv": "csv"}
 _BY_SUFFIX |= dict.fromkeys(LAYER_SUFFIXES, "layer")
 _JSON = {"layer": layers.AS_JSON, "label-studio": rb"\A\s*\[", "labelme": labelme.LOOK}
@@ -51,9 +50,8 @@ def read_labels(
     if options.labels:
         name, files = _named(options.labels, format)
     else:
-        name = (
-            _SAME_AS.get(format, format) if format else of_file or _recognise(path, tree, options)
-        )
+        name = format or of_file or _recognise(path, tree, options)
+        name = "voc" if name in ("rsod", "dior") else name
         files = [path] if of_file else []
     if name not in _OF_FILES:
         return name, _ALL[name].read(path, tree), tree

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels
 from rsdet_reference.data.formats.file_tree import Folders, Tree
-from rsdet_reference.data.formats.sniffing import folders_like, folders_named
+from rsdet_reference.data.formats.sniffing import folders_like
 from rsdet_reference.parsing import numbers, read_rows
 
 _HEADERS = ("imagesource", "gsd", "acquisition")
@@ -15,7 +15,8 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 def find(tree: Tree) -> Folders:
     texts = tree.files(".txt")
     rows = folders_like(texts, rb"^[ \t]*(?:-?[\d.]+[ \t]+){8}[^\s\d.-]")
-    return dict(sorted((rows | folders_named(texts, "labeltxt")).items()))
+    named = {f: names for f, names in texts.items() if f.name.lower().startswith("labeltxt")}
+    return dict(sorted((rows | named).items()))
 
 
 def read(path: Path, tree: Tree) -> Labels:
@@ -34,4 +35,4 @@ def _annotation(line: str) -> Annotation | None:
     if len(words) < 9 or _NUMBER.fullmatch(words[8]) or not float(difficulty).is_integer():
         raise ValueError("expected x1 y1 x2 y2 x3 y3 x4 y4 class difficult")
     corners, name = numbers(words[:8]), " ".join(words[8:])
-    return Annotation.outlined(corners, name, "difficult" if float(difficulty) else None)
+    return Annotation.outlined(corners, name).difficult_if(float(difficulty) != 0)

@@ -32,8 +32,8 @@ class Tree:
         if self.is_whole:
             listing: Iterable[tuple[Path, list[str]]] = _walk(path, depth)
         else:
-            namesakes = [file for file in self.root.iterdir() if key(file.name) == key(path.name)]
-            listing = [(self.root, [file.name for file in namesakes])]
+            namesakes = [f.name for f in self.root.iterdir() if key(f.name) == key(path.name)]
+            listing = [(self.root, namesakes)]
         for folder, names in listing:
             for kind, group in groupby(sorted(names, key=_kind), _kind):
                 self._by_kind[kind][folder] = sorted(group)
@@ -41,8 +41,9 @@ class Tree:
     def files(self, suffix: str) -> Folders:
         return self._by_kind[suffix]
 
-    def paths(self, suffix: str) -> list[Path]:
-        return [folder / name for folder, names in self.files(suffix).items() for name in names]
+    def paths(self, *suffixes: str) -> list[Path]:
+        folders = (item for suffix in suffixes for item in self.files(suffix).items())
+        return [folder / name for folder, names in folders for name in names]
 
     def split_of(self, folder: Path) -> Split | None:
         """The split that a folder's path names. The root's name must be plainly one."""
@@ -63,7 +64,7 @@ class Tree:
         images = {folder: by_key(names) for folder, names in self.files("image").items()}
         below = defaultdict(list)
         for folder in images:
-            for ancestor in (folder, *folder.parents):
+            for ancestor in upwards(folder):
                 below[ancestor].append(folder)
 
         claims: dict[tuple[Path, str], list[tuple[int, Path, Split | None]]] = defaultdict(list)
@@ -71,8 +72,7 @@ class Tree:
             stems, split = {key(name) for name in names}, self.split_of(home)
             groups = self._by_nearness(home, below)
             nearest = next((g for g in groups if any(stems & images[f].keys() for f in g)), [])
-            shared = set(nearest[0].parents) | {nearest[0]} if nearest else set()
-            distance = -len(shared & {home, *home.parents})
+            distance = -len({*upwards(nearest[0])} & {*upwards(home)}) if nearest else 0
             for name in names:
                 found = [(f, image) for f in nearest for image in images[f].get(key(name), ())]
                 if len(found) > 1:
@@ -105,7 +105,7 @@ class Tree:
             return folder != home, -len(shared), "image" not in folder.name.lower()
 
         split = self.split_of(home)
-        for ancestor in (home, *home.parents):
+        for ancestor in upwards(home):
             allowed = [f for f in below[ancestor] if not split or self.split_of(f) in (None, split)]
             for _, group in groupby(sorted(allowed, key=unlikeness), unlikeness):
                 yield list(group)
@@ -121,6 +121,10 @@ def by_key(names: Iterable[str]) -> dict[str, list[str]]:
     for name in names:
         grouped.setdefault(key(name), []).append(name)
     return grouped
+
+
+def upwards(folder: Path) -> tuple[Path, ...]:
+    return folder, *folder.parents
 
 
 def _kind(name: str) -> str:

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from rsdet_reference.config import ReadingOptions
 from rsdet_reference.data.formats.annotations import Annotation, Labels, around
 from rsdet_reference.data.formats.file_tree import Tree
-from rsdet_reference.data.formats.listing import Listing
+from rsdet_reference.data.formats.listing import Listed, with_listed_images
 from rsdet_reference.data.formats.sniffing import mentions
 from rsdet_reference.errors import InputError, cause_of
 from rsdet_reference.imagery import IMAGE_SUFFIXES
@@ -27,24 +27,24 @@ def find(tree: Tree) -> list[Path]:
 
 
 def read(path: Path, tree: Tree, files: Sequence[Path], _: ReadingOptions) -> Labels:
-    listing = Listing(path, tree)
-    listing.labels.in_shares = True
-    for file in files:
-        tasks, by_image = read_json(file), {}
-        for index, task in enumerate(tasks if isinstance(tasks, list) else [tasks]):
-            try:
-                name, regions = _image_of(task), _regions_of(task)
-                if regions is None:
-                    listing.labels.note("Left out tasks that were skipped or not done", name)
-                    continue
-                if name in by_image or len(task.get("annotations", ())) > 1:
-                    listing.labels.note("Took one of several annotations of an image", name)
-                by_image[name] = list(_annotations(regions, listing.labels, name))
-            except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
-                raise InputError(f"{file}: task {index + 1}{cause_of(error)}") from error
-        for name, annotations in by_image.items():
-            listing.add(file, [name, _UPLOAD_PREFIX.sub("", name)], annotations)
-    return listing.finished()
+    labels = Labels(path, in_shares=True)
+    return with_listed_images(labels, tree, ((file, _listed(file, labels)) for file in files))
+
+
+def _listed(file: Path, labels: Labels) -> Listed:
+    tasks, by_image = read_json(file), {}
+    for index, task in enumerate(tasks if isinstance(tasks, list) else [tasks]):
+        try:
+            name, regions = _image_of(task), _regions_of(task)
+            if regions is None:
+                labels.note("Left out tasks that were skipped or not done", name)
+                continue
+            if name in by_image or len(task.get("annotations", ())) > 1:
+                labels.note("Took one of several annotations of an image", name)
+            by_image[name] = list(_annotations(regions, labels, name))
+        except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
+            raise InputError(f"{file}: task {index + 1}{cause_of(error)}") from error
+    return {(name, _UPLOAD_PREFIX.sub("", name)): own for name, own in by_image.items()}
 
 
 def _image_of(task: dict[str, Any]) -> str:

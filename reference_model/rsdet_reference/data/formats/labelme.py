@@ -33,7 +33,8 @@ def read(path: Path, tree: Tree) -> Labels:
                 if shape.get("shape_type") in _WITHOUT_AREA:
                     labels.note("Left out points and lines, which have no area", file)
                 else:
-                    annotations.append((_annotation(shape), shape.get("group_id")))
+                    own = _annotation(shape).difficult_if(shape.get("difficult"))
+                    annotations.append((own, shape.get("group_id")))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise InputError(f"{file}: {place}{cause_of(error)}") from error
         labels.entries.append(Entry(image, grouped(annotations), split, (height, width)))
@@ -47,8 +48,7 @@ def _annotation(shape: dict[str, Any]) -> Annotation:
         raise ValueError("it needs two points or more")
     if shape["label"] is None or not (name := str(shape["label"]).strip()):
         raise ValueError("it has no label")
-    ignore: Any = "difficult" if str(shape.get("difficult")).lower() in ("true", "1") else None
     if shape.get("shape_type") == "circle":  # its centre, and a point on its edge
         side = 2 * math.dist(points[:2], points[2:4])
-        return Annotation(around(points[0], points[1], side, side), name, ignore)
-    return Annotation.outlined(points, name, ignore)
+        return Annotation(around(points[0], points[1], side, side), name)
+    return Annotation.outlined(points, name)

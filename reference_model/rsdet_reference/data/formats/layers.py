@@ -40,7 +40,7 @@ _SLIVER = 0.3  # an object of which a scene shows less may be found or missed th
 
 def find(tree: Tree) -> list[Path]:
     as_json = [f for f in tree.paths(".json") if starts_like(f, AS_JSON)]
-    return users_files([*(f for suffix in LAYER_SUFFIXES for f in tree.paths(suffix)), *as_json])
+    return users_files([*tree.paths(*LAYER_SUFFIXES), *as_json])
 
 
 def read(path: Path, tree: Tree, files: Sequence[Path], options: ReadingOptions) -> Labels:
@@ -49,17 +49,7 @@ def read(path: Path, tree: Tree, files: Sequence[Path], options: ReadingOptions)
     layers = [layer for file in files for layer in read_layers(file) if not _same(layer, areas)]
     scenes = _scenes(tree, labels)
     homes = homes_of(layers, scenes)
-    columns = {layer: _classes(layer, options, labels) for layer in layers}
-    by_name = {layer: home for layer, home in homes.items() if columns[layer] is None}
-    if not (options.class_field or options.class_name):
-        refuse_names_of_places(by_name)
-        _refuse_to_merge(by_name, options)
-        for layer, home in by_name.items():
-            labels.note("Took a layer's name as its class", f"{home.name} for {layer}")
-    names = {
-        layer: own or [options.class_name or homes[layer].name] * len(layer.shapes)
-        for layer, own in columns.items()
-    }
+    names = _class_names(homes, options, labels)
     refuse_other_dates(homes, names)
     if not options.labels:
         refuse_zones(homes, next(iter(scenes.values())).crs)
@@ -69,8 +59,7 @@ def read(path: Path, tree: Tree, files: Sequence[Path], options: ReadingOptions)
         task = bar.add_task("Placing the features", total=sum(len(h.rows) for h in homes.values()))
         for layer in layers:
             unused = shapely.get_num_coordinates(layer.shapes) > 0
-            for _ in range((~unused).sum()):
-                labels.note("Left out features without a shape", str(layer))
+            labels.note("Left out features without a shape", str(layer), (~unused).sum())
             features, own = unused.sum(), homes[layer].rows
             found |= {scene: [] for scene in own if not features and scene not in found}
             for scene in own:
@@ -80,10 +69,8 @@ def read(path: Path, tree: Tree, files: Sequence[Path], options: ReadingOptions)
                 bar.advance(task)
             if features and not own:
                 raise layer.touches_no_scene(next(iter(scenes.values())))
-            for _ in range(unused.sum()):
-                labels.note(
-                    "Left out features that have no area on the data of any scene", str(layer)
-                )
+            what = "Left out features that have no area on the data of any scene"
+            labels.note(what, str(layer), unused.sum())
     for scene in scenes:
         if scene in found or areas:  # in a labelled area, no feature means no object
             labels.entries.append(Entry(scene, found.get(scene, []), tree.split_of(scene.parent)))
@@ -111,11 +98,27 @@ def _scenes(tree: Tree, labels: Labels) -> dict[Path, Place]:
     return scenes
 
 
-def _classes(layer: VectorLayer, options: ReadingOptions, labels: Labels) -> list[str] | None:
-    """Each feature's, or None if no column has them."""
+def _class_names(
+    homes: Mapping[VectorLayer, Home], options: ReadingOptions, labels: Labels
+) -> dict[VectorLayer, list[str]]:
+    """Each feature's, from a column or else from its layer's name."""
+    names = {layer: _in_a_column(layer, options, labels) for layer in homes}
+    by_name = {layer: home for layer, home in homes.items() if not names[layer]}
+    if not (options.class_field or options.class_name):
+        refuse_names_of_places(by_name)
+        _refuse_to_merge(by_name, options)
+        for layer, home in by_name.items():
+            labels.note("Took a layer's name as its class", f"{home.name} for {layer}")
+    for layer, home in by_name.items():
+        names[layer] = [options.class_name or home.name] * len(layer.shapes)
+    return names
+
+
+def _in_a_column(layer: VectorLayer, options: ReadingOptions, labels: Labels) -> list[str]:
+    """Each feature's class, or none if no column has them."""
     texts = {name: [*map(str.strip, as_text(values))] for name, values in layer.columns.items()}
     if not (len(layer.shapes) and (field := class_column(layer, texts, options, spare=False))):
-        return None
+        return []
     values = texts[field]
     if not options.class_field:
         labels.note("Took the classes from a column", f"{field} of {layer}")
@@ -159,10 +162,7 @@ def _objects(
     values, ends = points.round(3).ravel().tolist(), 2 * np.cumsum(np.bincount(owners))
     slivers = (shown < _SLIVER * whole)[kept].tolist()
     for row, start, end, sliver in zip(rows[which[kept]], [0, *ends], ends, slivers, strict=False):
-        yield (
-            row,
-            Annotation.outlined(values[start:end], names[row], "difficult" if sliver else None),
-        )
+        yield row, Annotation.outlined(values[start:end], names[row]).difficult_if(sliver)
 
 
 def _pieces(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -186,6 +186,5 @@ def _pieces(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _widened(shapes: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """Points become boxes with these sides in pixels, and lines strips of that width."""
     in_sides = shapely.transform(shapes, lambda xy: xy / sides)
-    return shapely.transform(
-        shapely.buffer(in_sides, 0.5, cap_style="square"), lambda xy: xy * sides
-    )
+    widened = shapely.buffer(in_sides, 0.5, cap_style="square")
+    return shapely.transform(widened, lambda xy: xy * sides)

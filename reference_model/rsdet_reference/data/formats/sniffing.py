@@ -32,7 +32,3 @@ def folders_like(folders: Folders, pattern: bytes) -> Folders:
         return any(starts_like(file, pattern) for file in islice(filled, _FILES_TRIED))
 
     return {folder: names for folder, names in folders.items() if matches(folder)}
-
-
-def folders_named(folders: Folders, start: str) -> Folders:
-    return {f: names for f, names in folders.items() if f.name.lower().startswith(start)}

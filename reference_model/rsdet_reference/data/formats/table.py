@@ -13,7 +13,7 @@ from rsdet_reference.config import ReadingOptions
 from rsdet_reference.data.formats.annotations import Annotation, Labels
 from rsdet_reference.data.formats.class_column import class_column
 from rsdet_reference.data.formats.file_tree import Tree
-from rsdet_reference.data.formats.listing import Listing, users_files
+from rsdet_reference.data.formats.listing import Listed, users_files, with_listed_images
 from rsdet_reference.data.formats.sniffing import starts_like
 from rsdet_reference.errors import InputError
 from rsdet_reference.parsing import MOST_JSON_BYTES, numbers, read_text
@@ -36,35 +36,32 @@ _ROW = rb'\.[a-z]\w{1,3}[" ]*([,;\t][-+e\d." ]*){4}[,;\t]'
 
 
 def find(tree: Tree) -> list[Path]:
-    files = users_files([*tree.paths(".csv"), *tree.paths(".tsv")])
+    files = users_files(tree.paths(".csv", ".tsv"))
     return [file for file in files if starts_like(file, _HEADER + b"|" + _ROW)]
 
 
 def read(path: Path, tree: Tree, files: Sequence[Path], options: ReadingOptions) -> Labels:
-    listing = Listing(path, tree)
-    for file in files:
-        header, rows = _table(file)
-        known = _meanings(header)
-        spare = {
-            name: [cells[at] for cells in rows.values()]
-            for at, name in enumerate(header)
-            if name and at not in known.values()
-        }
-        if column := class_column(file, spare, options, spare=True):
-            known["class"] = header.index(column)
-        by_image: dict[str, list[Annotation]] = {}
-        for line, cells in rows.items():
-            row = {"class": options.class_name or "object"}
-            row |= {meaning: from_cell(cells[at]) for meaning, at in known.items()}
-            try:
-                if not row["image"]:
-                    raise ValueError("it names no image")
-                by_image.setdefault(row["image"], []).extend(_annotation(row))
-            except (ValueError, shapely.errors.ShapelyError) as error:
-                raise InputError(f"{file}, line {line}: {error}") from error
-        for name, annotations in by_image.items():
-            listing.add(file, [name], annotations)
-    return listing.finished()
+    return with_listed_images(Labels(path), tree, ((f, _listed(f, options)) for f in files))
+
+
+def _listed(file: Path, options: ReadingOptions) -> Listed:
+    header, rows = _table(file)
+    known = _meanings(header)
+    others = [(at, name) for at, name in enumerate(header) if name and at not in known.values()]
+    spare = {name: [cells[at] for cells in rows.values()] for at, name in others}
+    if column := class_column(file, spare, options, spare=True):
+        known["class"] = header.index(column)
+    listed: Listed = {}
+    for line, cells in rows.items():
+        row = {"class": options.class_name or "object"}
+        row |= {meaning: from_cell(cells[at]) for meaning, at in known.items()}
+        try:
+            if not row["image"]:
+                raise ValueError("it names no image")
+            listed.setdefault((row["image"],), []).extend(_annotation(row))
+        except (ValueError, shapely.errors.ShapelyError) as error:
+            raise InputError(f"{file}, line {line}: {error}") from error
+    return listed
 
 
 def _table(file: Path) -> tuple[list[str], dict[int, list[str]]]:

@@ -1,18 +1,10 @@
 """Pascal VOC's XML, a file for each image, and its relatives in DIOR, RSOD, SSDD and FAIR1M."""
 
 import math
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from rsdet_reference.data.formats.annotations import (
-    DAMAGED_SHAPE,
-    Annotation,
-    Entry,
-    Ignore,
-    Labels,
-    around,
-)
+from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels, around
 from rsdet_reference.data.formats.file_tree import Folders, Tree
 from rsdet_reference.data.formats.sniffing import folders_like
 from rsdet_reference.errors import InputError
@@ -29,9 +21,9 @@ def read(path: Path, tree: Tree) -> Labels:
     labels = Labels(path)
     for image, file, split in tree.pairs(tree.files(".xml"), labels):
         if _tag(document := read_xml(file)) == "annotation":
-            parts = _children(document)
-            annotations = _annotations(file, document, labels)
-            labels.entries.append(Entry(image, annotations, split, _shape(parts.get("size"))))
+            size = _children(_children(document).get("size", ()))
+            entry = Entry(image, _annotations(file, document, labels), split)
+            labels.entries.append(entry.stating(_text(size, "height"), _text(size, "width")))
         else:
             labels.note("Left out XML files that hold no <annotation>", file)
     return labels
@@ -43,7 +35,7 @@ def _annotations(file: Path, holder: Iterable[Element], labels: Labels) -> list[
     for element in holder:
         if (tag := _tag(element)) == "object":
             try:
-                found += _of_object(element, partial(labels.note, DAMAGED_SHAPE, file))
+                found += _of_object(file, element, labels)
             except ValueError as error:
                 place = f"{file}, line {element.sourceline}"
                 raise InputError(f"{place}: in this object, {error}") from error
@@ -55,19 +47,17 @@ def _annotations(file: Path, holder: Iterable[Element], labels: Labels) -> list[
     return found
 
 
-def _of_object(element: Element, note_damage: Callable[[], None]) -> list[Annotation]:
+def _of_object(file: Path, element: Element, labels: Labels) -> list[Annotation]:
     parts = _children(element)
     named = _children(parts["possibleresult"]) if "possibleresult" in parts else parts
     if not (name := _text(named, "name")):
         raise ValueError("it has no <name>")
-    ignore: Ignore = None
-    if _text(parts, "difficult").lower() in ("1", "1.0", "true"):
-        ignore = "difficult"
     tags = (parts[shape].tag for shape in _SHAPES if shape in parts)
-    by_tag = ([_box(shape, name, ignore) for shape in element.iterchildren(tag)] for tag in tags)
+    by_tag = ([_box(shape, name) for shape in element.iterchildren(tag)] for tag in tags)
     kinds = filter(None, (list(filter(None, boxes)) for boxes in by_tag))
     if not (boxes := next(kinds, None)):
         raise ValueError("it has no <bndbox> with xmin, ymin, xmax and ymax, and no rotated box")
+    boxes = [box.difficult_if(_text(parts, "difficult")) for box in boxes]
     degrees = _text(parts, "rotation")  # CVAT keeps an angle beside the unturned box
     for attribute in map(_children, parts.get("attributes", ())):
         if _text(attribute, "name") == "rotation":
@@ -78,40 +68,32 @@ def _of_object(element: Element, note_damage: Callable[[], None]) -> list[Annota
         try:
             return [boxes[0]._replace(corners=next(kinds, boxes)[0].corners)]
         except ValueError:
-            note_damage()
+            labels.note_damage(file)
     return boxes
 
 
-def _box(shape: Element, name: str, ignore: Ignore) -> Annotation | None:
+def _box(shape: Element, name: str) -> Annotation | None:
     fields = [(_tag(element), element.text or "") for element in shape.iterdescendants()]
     xs, ys = ([text for tag, text in fields if tag[0] == axis] for axis in "xy")
     if len(xs) == len(ys) > 1:
         corners = numbers(value for point in zip(xs, ys, strict=True) for value in point)
-        return Annotation.outlined(corners, name, ignore)
+        return Annotation.outlined(corners, name)
     if points := [text.split(",") for tag, text in fields if tag == "point"]:
-        return Annotation.outlined(numbers(v for x, y in points for v in (x, y)), name, ignore)
+        return Annotation.outlined(numbers(v for x, y in points for v in (x, y)), name)
     try:  # roLabelImg's
         *box, angle = numbers([dict(fields)[tag] for tag in ("cx", "cy", "w", "h", "angle")])
     except KeyError:
         return None
     if abs(angle) > 2 * math.pi + 1e-3:
         raise ValueError(f"<angle> must be in radians, found {angle:g}")
-    return Annotation(around(*box), name, ignore).turned(angle)
-
-
-def _shape(size: Element | None) -> tuple[float, float] | None:
-    sides = {} if size is None else _children(size)
-    try:
-        return float(_text(sides, "height")), float(_text(sides, "width"))
-    except ValueError:
-        return None  # the image's own size is all there is
+    return Annotation(around(*box), name).turned(angle)
 
 
 def _tag(element: Element) -> str:
     return element.tag.rpartition("}")[2].lower()
 
 
-def _children(element: Element) -> dict[str, Element]:
+def _children(element: Sequence[Element]) -> dict[str, Element]:
     """The first child with each tag."""
     return {_tag(child): child for child in reversed(element)}
 

@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from rsdet_reference.data.dataset import SPLITS, Split, name_within
 from rsdet_reference.data.formats.annotations import Entry, Labels
-from rsdet_reference.data.formats.file_tree import Tree, key
+from rsdet_reference.data.formats.file_tree import Tree, key, upwards
 from rsdet_reference.data.splits.names import split_named, split_plainly_named
 from rsdet_reference.errors import InputError, UnknownPartError
 from rsdet_reference.imagery import IMAGE_SUFFIXES
@@ -42,7 +42,7 @@ def follow_given_split(labels: Labels, tree: Tree, named: Sequence[str] | None) 
 def _refuse_unread_split(labels: Labels, tree: Tree) -> None:
     """A split in another form, such as splits.json, must not be reshuffled in silence."""
     stems = {key(entry.image.name) for entry in labels.entries}
-    for file in (file for suffix in (*_LIST_SUFFIXES, ".json") for file in tree.paths(suffix)):
+    for file in tree.paths(*_LIST_SUFFIXES, ".json"):
         if key(file.name) in stems:
             continue
         named = split_named(file.stem) or re.search("split|fold", file.stem, re.IGNORECASE)
@@ -63,8 +63,8 @@ def _refuse_unread_split(labels: Labels, tree: Tree) -> None:
 
 
 def _follow_named(labels: Labels, tree: Tree, named: Sequence[str]) -> None:
+    labels.entries = [entry._replace(split=None) for entry in labels.entries]
     if list(named) == ["none"]:
-        labels.entries = [entry._replace(split=None) for entry in labels.entries]
         return
     chosen: dict[Split, list[Path]] = defaultdict(list)
     for text in named:
@@ -75,17 +75,16 @@ def _follow_named(labels: Labels, tree: Tree, named: Sequence[str]) -> None:
             raise UnknownPartError(f"{tree.root} has no list of images or folder called {name!r}")
         chosen[split] += parts
     labels.missing.clear()
-    labels.entries = [entry._replace(split=None) for entry in labels.entries]
     labels.entries = _assigned(labels, labels.entries, chosen)
 
 
 def _find_part(tree: Tree, name: str) -> list[Path]:
     """A list or folder by its path from the dataset's folder, or else all those of that name."""
     for path in (tree.root / name, Path(name)):
-        if path.is_file() or (path.is_dir() and tree.root.absolute() in _up(path.absolute())):
+        if path.is_file() or (path.is_dir() and tree.root.absolute() in upwards(path.absolute())):
             return [path]
     lists = [file for file in _lists(tree) if folded(name) in (key(file.name), folded(file.name))]
-    folders = {above for folder in tree.files("image") for above in (folder, *folder.parents)}
+    folders = {above for folder in tree.files("image") for above in upwards(folder)}
     inside = (folder for folder in folders if tree.root in folder.parents)
     return lists or sorted(folder for folder in inside if folded(folder.name) == folded(name))
 
@@ -103,19 +102,19 @@ def _follow_folders(labels: Labels, tree: Tree) -> None:
 def _follow_lists(labels: Labels, tree: Tree) -> None:
     """Lists govern the nearest folder that has images, as VOC2007's do beside VOC2012's."""
     stems = {key(entry.image.name) for entry in labels.entries}
-    homes = {above for folder in {e.image.parent for e in labels.entries} for above in _up(folder)}
-    by_home = defaultdict(list)
+    homes = {above for own in {e.image.parent for e in labels.entries} for above in upwards(own)}
+    by_home: dict[Path | None, list[Path]] = defaultdict(list)
     for file in _lists(tree):
         if key(file.name) not in stems and split_named(file.stem):
-            by_home[next((up for up in _up(file.parent) if up in homes), tree.root)].append(file)
+            by_home[next((up for up in file.parents if up in homes), tree.root)].append(file)
     if not by_home:
         return
     governed = defaultdict(list)
     for entry in labels.entries:
-        governed[next((up for up in _up(entry.image.parent) if up in by_home), None)].append(entry)
+        governed[next((up for up in entry.image.parents if up in by_home), None)].append(entry)
     labels.entries = []
     for home, entries in governed.items():
-        chosen = _split_lists(by_home.get(home, []), entries)  # type: ignore[arg-type]
+        chosen = _split_lists(by_home.get(home, []), entries)
         labels.entries += _assigned(labels, entries, chosen) if chosen else entries
 
 
@@ -208,7 +207,3 @@ def _lists(tree: Tree) -> Iterator[Path]:
         for folder, names in tree.files(suffix).items():
             if folder.name.lower() not in _OTHER_TASKS:
                 yield from (folder / name for name in names)
-
-
-def _up(folder: Path) -> tuple[Path, ...]:
-    return folder, *folder.parents
