@@ -62,10 +62,8 @@ def draw_boxes(
     In a crowd only each class's first box gets its text.
     """
     draw, font = ImageDraw.Draw(picture), lettering.font(max(10, max(picture.size) // 95))
-    labels, boxes, outlines = (
-        shapes.labels.tolist(),
-        *(p.numpy(force=True) for p in (shapes.boxes, shapes.outlines())),
-    )
+    labels = shapes.labels.tolist()
+    boxes, outlines = shapes.boxes.numpy(force=True), shapes.outlines().numpy(force=True)
     crowded = len(boxes) > _MOST_TEXTS
     firsts = {label: row for row, label in reversed(list(enumerate(labels)))}
     inks = [COLOURS[label % len(COLOURS)] if label >= 0 else "#a0a0a0" for label in labels]

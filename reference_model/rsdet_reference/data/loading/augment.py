@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -36,16 +37,24 @@ def collage(image: Tensor, objects: Objects, size: int, another: Another) -> Exa
     if (shares > 0.5).any():  # no piece could show this object
         return aerial(image, objects, size, another)
     x, y = (size * (0.35 + 0.3 * torch.rand(2))).long().tolist()
-    canvas, placed = image.new_empty(len(image), size, size), []
+    canvas = image.new_empty(len(image), size, size)
     examples = [(image, objects), another(), another(), another()]
+    return canvas, _pasted(examples, partial(_piece, size=size), canvas, x, y)
+
+
+def _pasted(
+    examples: list[Example], cut: Callable[..., Example], canvas: Tensor, x: int, y: int
+) -> Objects:
+    """Four examples around a point, in a random order. `cut` fits each into a height and width."""
+    size, placed = canvas.shape[1], []
     for example, quarter in zip(examples, torch.randperm(4).tolist(), strict=True):
         below, right = divmod(quarter, 2)
-        left, top = x * right, y * below
-        width, height = size - x if right else x, size - y if below else y
-        piece, shown = _piece(*example, height, width, size)
+        piece, shown = cut(*example, size - y if below else y, size - x if right else x)
+        height, width = piece.shape[1:]
+        left, top = x if right else x - width, y if below else y - height
         canvas[:, top : top + height, left : left + width] = piece
         placed.append(shown.shifted(left, top))
-    return canvas, Objects.join(placed)
+    return Objects.join(placed)
 
 
 def _piece(image: Tensor, objects: Objects, height: int, width: int, size: int) -> Example:
@@ -57,9 +66,8 @@ def _piece(image: Tensor, objects: Objects, height: int, width: int, size: int) 
     corner = (whole - sides) * torch.tensor(place)
     if len(objects.labels):  # each of the image's classes is as likely to be the one shown
         box = objects.boxes[(1 / objects.labels.bincount()[objects.labels]).multinomial(1)[0]]
-        corner = (
-            box[:2].lerp(box[2:] - sides, torch.tensor(place)).clamp(min=0).minimum(whole - sides)
-        )
+        corner = box[:2].lerp(box[2:] - sides, torch.tensor(place))
+        corner = corner.clamp(min=0).minimum(whole - sides)
     image, objects = crop(image, objects, *corner.int().tolist(), *sides.int().tolist())
     return _turned(image, objects, height, width, transpose >= 0.5)
 
@@ -103,17 +111,8 @@ def mosaic(image: Tensor, objects: Objects, size: int, another: Another) -> Exam
     zoom, x, y, mirror = torch.rand(4).tolist()
     x, y = round(size * (0.25 + x / 2)), round(size * (0.25 + y / 2))
     canvas = image.new_full((len(image), size, size), grey_of(image))
-    examples, placed = [(image, objects), another(), another(), another()], []
-    for example, quarter in zip(examples, torch.randperm(4).tolist(), strict=True):
-        below, right = divmod(quarter, 2)
-        room = (size - y if below else y, size - x if right else x)
-        tile, shown = _random_tile(*example, size * (0.5 + zoom), *room)
-        height, width = tile.shape[1:]
-        left, top = x if right else x - width, y if below else y - height
-        canvas[:, top : top + height, left : left + width] = tile
-        placed.append(shown.shifted(left, top))
-
-    objects = Objects.join(placed)
+    examples = [(image, objects), another(), another(), another()]
+    objects = _pasted(examples, partial(_random_tile, side=size * (0.5 + zoom)), canvas, x, y)
     if mirror < 0.5:
         canvas, objects = _mirrored(canvas, objects)
     return _recoloured(canvas, _HSV_JITTER), objects
@@ -122,7 +121,7 @@ def mosaic(image: Tensor, objects: Objects, size: int, another: Another) -> Exam
 _HSV_JITTER = v2.ColorJitter(brightness=0.4, saturation=0.7, hue=0.015)
 
 
-def _random_tile(image: Tensor, objects: Objects, side: float, height: int, width: int) -> Example:
+def _random_tile(image: Tensor, objects: Objects, height: int, width: int, side: float) -> Example:
     """As much as fits into height × width of the image, scaled to `side` on its longer side."""
     scale = side / max(image.shape[1:])
     rows = min(image.shape[1], max(1, int(height / scale)))

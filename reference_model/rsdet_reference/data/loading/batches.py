@@ -53,10 +53,8 @@ class Batches:
     ) -> None:
         """`share` is this process's rank, and the number of processes that split each batch."""
         if scale and recipe.crop:
-            scale, recipe = (
-                scale.resized(recipe.size, recipe.crop),
-                replace(recipe, size=recipe.crop),
-            )
+            scale = scale.resized(recipe.size, recipe.crop)
+            recipe = replace(recipe, size=recipe.crop)
         draws = [recipe.repeats * draws_in_an_epoch(s, scale, most_objects) for s in samples]
         self._plan = _Plan(draws, recipe, *share)
         forks = workers > 0 and _START_METHOD == "fork"
@@ -101,10 +99,8 @@ class _Plan:
         images, order = random.permutation(len(self.draws)).tolist(), []
         # A scene's tiles come close together, while it is still decoded.
         for start in range(0, len(images), _SCENES_AT_ONCE):
-            near = [
-                i for i in images[start : start + _SCENES_AT_ONCE] for _ in range(self.draws[i])
-            ]
-            order += random.permutation(near).tolist()
+            near = images[start : start + _SCENES_AT_ONCE]
+            order += random.permutation([i for i in near for _ in range(self.draws[i])]).tolist()
         order += (order * self.ranks)[: -len(order) % self.ranks]  # no process may get nothing
         for start in range(0, len(order), batch):
             size = self.recipe.size

@@ -94,21 +94,18 @@ class Sources:
         source = self._sources[index]
         window = self._window(source)
         rows = np.sort(source.outlines.query(as_region(window)))
-        objects = Objects(
-            *(torch.from_numpy(part[rows[~source.ignore[rows]]]) for part in source.objects)
-        )
+        real = rows[~source.ignore[rows]]
+        objects = Objects(*(torch.from_numpy(part[real]) for part in source.objects))
         image = self._pixels(index, window)
         if (shown := _shown(source, rows, window)) is not None:
             hidden = torch.from_numpy(~pixels_in(shown, window, image.shape[1:]))
             image = image.masked_fill(hidden, grey_of(image))
         if not source.tile:
             return image, objects
-        square = (
-            min(self._side, max(*image.shape[1:], self._size)),
-        ) * 2  # it may have been reduced
+        side = min(self._side, max(*image.shape[1:], self._size))  # it may have been reduced
         padded = np.multiply(source.tile, image.shape[1:]) / (window.height, window.width)
-        image = resize(pad(image, *padded.round().astype(int).tolist()), *square)
-        return image, objects.seen_in(*window).rescaled(source.tile, square)
+        image = resize(pad(image, *padded.round().astype(int).tolist()), side, side)
+        return image, objects.seen_in(*window).rescaled(source.tile, (side, side))
 
     def _window(self, source: _Source) -> Window:
         sides = np.array(source.shape[::-1])
