@@ -21,7 +21,7 @@ from rsdet_reference.files import out_folder
 from rsdet_reference.imagery import Window, open_scene
 from rsdet_reference.imagery.drawing import draw_boxes, draw_region, preview, save_picture
 from rsdet_reference.imagery.lettering import lettering_of
-from rsdet_reference.imagery.tiles import tile_grid
+from rsdet_reference.imagery.tiles import pieces_of
 
 _WINDOW = 1024
 _COLUMNS, _PICTURES, _SIDE, _CAPTION = 4, 16, 480, 20
@@ -78,9 +78,8 @@ def _decode_all(samples: Sequence[Sample]) -> tuple[Counter[str], dict[Sample, s
         for sample in bar.track(samples, description="Opening the images"):
             try:
                 with open_scene(sample.path) as scene:
-                    for row in tile_grid(scene.height, scene.width, _WINDOW, 0):
-                        for window in row:
-                            scene.read(window)
+                    for window in pieces_of(scene.shape, _WINDOW):
+                        scene.read(window)
                     kinds[f"{scene.bands} × {scene.dtype}"] += 1
             except InputError as error:
                 unreadable[sample] = str(error)

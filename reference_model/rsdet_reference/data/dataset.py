@@ -1,6 +1,6 @@
 """A labelled dataset, whatever format it came from."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -204,12 +204,6 @@ class Dataset:
     def noting(self, what: str, samples: Sequence[Sample]) -> "Dataset":
         problem = Problem(what, list(map(self.name_of, samples)))
         return replace(self, problems=[*self.problems, problem]) if samples else self
-
-    def with_splits(
-        self, splits: Mapping[Sample, Split], left_out: Collection[Sample] = ()
-    ) -> "Dataset":
-        changed = {s: replace(s, split=new) for s, new in splits.items() if new != s.split}
-        return self.changing(changed | {s: replace(s, left_out=True) for s in left_out})
 
     def changing(self, changed: Mapping[Sample, Sample]) -> "Dataset":
         return replace(self, samples=[changed.get(sample, sample) for sample in self.samples])

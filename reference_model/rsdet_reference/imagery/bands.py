@@ -11,7 +11,7 @@ from rsdet_reference.errors import InputError
 from rsdet_reference.imagery.nodata import missing, no_data, telling
 from rsdet_reference.imagery.opening import ImageLike, open_scene
 from rsdet_reference.imagery.scene import ArrayScene, Scene, Window
-from rsdet_reference.imagery.tiles import tile_grid
+from rsdet_reference.imagery.tiles import pieces_of
 
 _PERCENTILES = (0.1, 99.9)
 _SEARCH_SIDE = 1024
@@ -99,11 +99,10 @@ class Bands:
         negative = middle < min(-1, _FAR * low) or (least < -1 < low and most < min(100, high / 4))
         decibels = negative or (low + high < 0 <= least)
         if decibels or middle > high + _FAR * (high - low) or 0 < most <= too_dark:
+            hint = " (decibels are 10 log10 of the power)" if decibels else ""
             raise InputError(
                 f"{scene.name} has values from {least:g} to {most:g}, but the model was trained on "
-                f"{low:g} to {high:g}; convert it to the same unit"
-                + " (decibels are 10 log10 of the power)"
-                * bool(decibels)
+                f"{low:g} to {high:g}; convert it to the same unit{hint}"
             )
 
     def is_dark(self, scene: Scene) -> bool:
@@ -176,11 +175,7 @@ def sample_values(scene: Scene, chosen: Sequence[int]) -> list[np.ndarray]:
     ]
     shown = [_with_data(scene, window) for window in windows]
     if not any(patch.size for patch in shown):  # the data may be a narrow strip
-        tiles = (
-            _with_data(scene, own)
-            for row in tile_grid(*scene.shape, _SEARCH_SIDE, 0)
-            for own in row
-        )
+        tiles = (_with_data(scene, own) for own in pieces_of(scene.shape, _SEARCH_SIDE))
         shown = [next((own for own in tiles if own.size), shown[0])]
     pixels = np.concatenate(shown, axis=1)[[band - 1 for band in chosen]]
     return [band[~missing(band, scene.nodata)] for band in pixels]

@@ -10,7 +10,7 @@ from shapely.geometry import shape
 from rsdet_reference.geo.regions import Region, as_region, windows_on
 from rsdet_reference.imagery.bands import ends_in_a_mask
 from rsdet_reference.imagery.nodata import has_room_for_fills, no_data
-from rsdet_reference.imagery.opening import open_scene
+from rsdet_reference.imagery.opening import open_scene, version_of
 from rsdet_reference.imagery.scene import Window
 from rsdet_reference.imagery.tiles import tile_grid
 
@@ -22,20 +22,18 @@ def footprint_of(path: Path, near: Region | None = None) -> Region:
 
     With `near`, no gaps are looked for away from that region.
     """
-    state = path.stat()
-    return _footprint(path.absolute(), near, state.st_size, state.st_ctime_ns, state.st_mtime_ns)
+    return _footprint(path.absolute(), near, version_of(path))
 
 
 @lru_cache(maxsize=2**15)
-def _footprint(path: Path, near: Region | None, *_version: int) -> Region:
+def _footprint(path: Path, near: Region | None, _version: object) -> Region:
     from rasterio import Affine, features
 
     with open_scene(path) as scene:
         frame, gaps = as_region(scene.whole), []
         tagged = scene.nodata is not None or scene.mask(Window(0, 0, 1, 1)) is not None
-        if not (
-            (alpha := ends_in_a_mask(scene)) or tagged or has_room_for_fills(np.dtype(scene.dtype))
-        ):
+        alpha = ends_in_a_mask(scene)
+        if not (alpha or tagged or has_room_for_fills(np.dtype(scene.dtype))):
             return frame
         for window in windows_on(near, tile_grid(*scene.shape, _PIECE, 0)):
             if (absent := no_data(scene, window, scene.read(window), alpha=alpha)).any():

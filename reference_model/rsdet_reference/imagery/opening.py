@@ -30,6 +30,12 @@ def list_images(folder: Path) -> list[Path]:
     ]
 
 
+def version_of(path: Path) -> tuple[int, int, int]:
+    """For the keys of caches, as it changes with the file."""
+    state = path.stat()
+    return state.st_size, state.st_ctime_ns, state.st_mtime_ns
+
+
 @contextmanager
 def open_scene(image: ImageLike) -> Iterator[Scene]:
     """Open a path, a PIL image, an (H, W, C) array or a (C, H, W) tensor. Nothing is decoded."""

@@ -25,3 +25,8 @@ def tile_grid(height: int, width: int, tile: int | Shape, overlap: int | None = 
     high, wide = tile if isinstance(tile, tuple) else (tile, tile)
     lefts, sides = starts(width, wide), (min(wide, width), min(high, height))
     return [[Window(left, top, *sides) for left in lefts] for top in starts(height, high)]
+
+
+def pieces_of(shape: Shape, side: int | Shape) -> list[Window]:
+    """For reading all of a scene in little memory."""
+    return [window for row in tile_grid(*shape, side, 0) for window in row]

@@ -22,7 +22,8 @@ _Block = tuple[Region, np.ndarray]  # with the rows of its objects
 
 def with_blocks(site: Sequence[Sample], splits: Sequence[Split]) -> dict[Sample, Sample]:
     """Each image with its share of the same held-out ground, or none if that can't be told."""
-    scenes = _aligned(site)
+    # Among several, the blocks have no known place on an image without a CRS.
+    scenes = [sample for sample in site if sample.place or len(site) == 1]
     labels = [label for sample in scenes for label in sample.objects.labels.tolist()]
     if len(labels) < _LEAST_BLOCKS:
         return {}
@@ -49,18 +50,10 @@ def with_blocks(site: Sequence[Sample], splits: Sequence[Split]) -> dict[Sample,
     ground = {
         k: Ground((crs, shapely.transform(s, to_map)) for s in own) for k, own in held.items()
     }
-    return changed | {
-        s: s.holding_out({k: own.on(s.place) for k, own in ground.items()})
-        for s in scenes
-        if s.place
-    }
-
-
-def _aligned(site: Sequence[Sample]) -> list[Sample]:
-    """Those on which the blocks have a known place. Tiles without a CRS have none."""
-    if placed := [sample for sample in site if sample.place]:
-        return placed
-    return list(site) if len(site) == 1 else []
+    for scene in scenes:
+        assert scene.place
+        changed[scene] = scene.holding_out({k: own.on(scene.place) for k, own in ground.items()})
+    return changed
 
 
 def _moved(shapes: np.ndarray, source: Sample, target: Sample) -> np.ndarray:

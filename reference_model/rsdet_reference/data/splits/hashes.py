@@ -12,7 +12,8 @@ from rsdet_reference.data.dataset import Sample
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import open_scene
 from rsdet_reference.imagery.header import JPEG_END, JPEG_START, skip_jpeg_header
-from rsdet_reference.imagery.tiles import tile_grid
+from rsdet_reference.imagery.opening import version_of
+from rsdet_reference.imagery.tiles import pieces_of
 
 _PIXELS_AT_ONCE = 2**22
 _PROBES, _PROBE_BYTES = 16, 256
@@ -29,27 +30,29 @@ def pixel_keys(samples: Sequence[Sample]) -> dict[Sample, str]:
 
 def duplicates(samples: Iterable[Sample]) -> list[list[Sample]]:
     """Groups of files with the same pixels. Only those that may be equal are read."""
-    alike, equal = defaultdict(list), defaultdict(list)
+    alike = defaultdict(list)
     for sample in samples:
         alike[sample.shape, sample.glimpse].append(sample)
-    suspects = [sample for group in alike.values() if len(group) > 1 for sample in group]
-    for sample, key in pixel_keys(suspects).items():
+    return same_pixels([sample for group in alike.values() if len(group) > 1 for sample in group])
+
+
+def same_pixels(samples: Sequence[Sample]) -> list[list[Sample]]:
+    """All are read, so this also finds the copies that were saved in another way."""
+    equal = defaultdict(list)
+    for sample, key in pixel_keys(samples).items():
         equal[key].append(sample)
     return [group for group in equal.values() if len(group) > 1]
 
 
 def _key_if_readable(sample: Sample) -> str | None:
     try:
-        state = sample.path.stat()
-        return _pixel_key(
-            sample.path.absolute(), state.st_size, state.st_ctime_ns, state.st_mtime_ns
-        )
+        return _pixel_key(sample.path.absolute(), version_of(sample.path))
     except (InputError, OSError):
         return None  # it is refused where its pixels are needed
 
 
 @lru_cache(maxsize=2**17)
-def _pixel_key(path: Path, *_version: int) -> str:
+def _pixel_key(path: Path, _version: object) -> str:
     with path.open("rb") as file:
         if file.peek().startswith(JPEG_START):  # as coded, since decoders round differently
             skip_jpeg_header(file)
@@ -57,7 +60,7 @@ def _pixel_key(path: Path, *_version: int) -> str:
     with open_scene(path) as scene:
         digest = hashlib.sha256(repr(scene.shape).encode())
         strip = max(1, _PIXELS_AT_ONCE // scene.width), scene.width
-        for (window,) in tile_grid(*scene.shape, strip, 0):
+        for window in pieces_of(scene.shape, strip):
             digest.update(scene.read(window).tobytes())
     return digest.hexdigest()[:16]
 

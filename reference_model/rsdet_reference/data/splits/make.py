@@ -72,7 +72,7 @@ def without_leaks(data: Dataset, groups: Groups) -> Dataset:
         last = max((sample.split for sample in group), key=SPLITS.index)
         leaking += [sample for sample in group if sample.split != last]
     data = data.noting("Left out copies of images that lie in the val or test split", leaking)
-    return data.with_splits({}, left_out=leaking)
+    return data.changing({sample: replace(sample, left_out=True) for sample in leaking})
 
 
 def _drawn(kin: Mapping[str, list[Sample]], split: Split, most: float) -> set[str]:
@@ -82,14 +82,11 @@ def _drawn(kin: Mapping[str, list[Sample]], split: Split, most: float) -> set[st
     A group with more than `most` objects stays for training.
     """
 
-    def lot(name: str) -> float:
-        return int(text_hash(split, name)[:12], 16) / 16**12
-
     def classes(name: str) -> set[int]:
         return {label for sample in kin[name] for label in sample.labels.tolist()}
 
-    lots, share = {name: lot(name) for name in kin}, _SHARES[split]
-    order = sorted(kin, key=lots.__getitem__)
+    lots = {name: int(text_hash(split, name)[:12], 16) / 16**12 for name in kin}
+    order, share = sorted(kin, key=lots.__getitem__), _SHARES[split]
     count = sum(value < share for value in lots.values())
     # In a tiny dataset, chance must leave neither a class untrained nor this split empty.
     uses, drawn = Counter(label for name in kin for label in classes(name)), set[str]()

@@ -12,17 +12,13 @@ def as_version_1(data: Dataset, holdout: bool) -> Dataset:
     data = data.changing({s: replace(s, held_out={}) for s in data.samples if s.held_out})
     if data.format != "coco":
         return data
-    samples = [
-        replace(s, left_out=False, split=s.split if data.own_split else "train")
-        for s in data.samples
-    ]
-    data = replace(data, samples=samples)
-    if data.made_val:
-        data = data.with_splits(dict.fromkeys(data.split("val"), "train"))
-    if holdout and not data.split("val"):
-        by_path = sorted(data.split("train"), key=lambda sample: sample.path)
-        data = replace(data.with_splits(dict.fromkeys(by_path[1::10], "val")), made_val=True)
-    return data
+    made = ("val",) if data.made_val else ()
+    splits = {s: s.split for s in data.samples if data.own_split and s.split not in made}
+    if holdout and "val" not in splits.values():
+        trained = (s for s in data.samples if splits.get(s, "train") == "train")
+        splits |= dict.fromkeys(sorted(trained, key=lambda sample: sample.path)[1::10], "val")
+        data = replace(data, made_val=True)
+    return _with_only(data, [(s, splits.get(s, "train")) for s in data.samples])
 
 
 def by_names(data: Dataset, names: Mapping[str, Sequence[str]]) -> Dataset:

@@ -89,11 +89,9 @@ def on_labelled_ground(sample: Sample, known: Map) -> Sample:
         return sample
     labelled = shapely.union_all([known[split].on(sample.place) for split in SPLITS])
     rest = without(frame := sample.frame, unlabelled - labelled)
-    return (
-        sample
-        if rest is frame
-        else replace(sample.within(rest), left_out=sample.left_out or not rest.area)
-    )
+    if rest is frame:
+        return sample
+    return replace(sample.within(rest), left_out=sample.left_out or not rest.area)
 
 
 def _held_out(sample: Sample) -> dict[Split, Region]:

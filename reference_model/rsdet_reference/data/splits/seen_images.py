@@ -3,29 +3,20 @@
 An image is remembered by short hashes, its marks, which survive renaming and give away no name.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import shapely
 
 from rsdet_reference.data.dataset import SPLITS, Dataset, Sample, Split
-from rsdet_reference.data.splits.hashes import file_key, pixel_keys
+from rsdet_reference.data.splits import seen_ground
+from rsdet_reference.data.splits.hashes import file_key, pixel_keys, same_pixels
 from rsdet_reference.data.splits.image_groups import image_groups, versions
 from rsdet_reference.data.splits.make import without_leaks
-from rsdet_reference.data.splits.seen_ground import (
-    SIDES,
-    Map,
-    map_of,
-    off_trained_ground,
-    on_known_ground,
-    on_labelled_ground,
-    recall_divisions,
-    remember_divisions,
-)
+from rsdet_reference.data.splits.seen_ground import SIDES, Map, map_of
 from rsdet_reference.data.splits.tile_names import photo_name
 from rsdet_reference.geo.ground import Ground
-from rsdet_reference.geo.regions import Region
 from rsdet_reference.text import folded, text_hash
 
 # For each split, a text of marks for each image. The key "inherited" has those that earlier runs
@@ -42,22 +33,20 @@ def remember(data: Dataset, earlier: Memory) -> Memory:
     used = [sample for sample in data.samples if not sample.left_out]
     own = {str(k): [" ".join(marks[s]) for s in used if s.split == k] for k in SPLITS}
     inherited = _all_in(earlier, "train", "inherited") - _all_in(own, "train")
-    divisions = remember_divisions(_own({s: marks[s] for s in used}), earlier.get("ground", ()))
+    own_marks = _own({sample: marks[sample] for sample in used})
+    divisions = seen_ground.remember_divisions(own_marks, earlier.get("ground", ()))
     on_the_map = {f"map {k}": own.as_texts() for k, own in map_of(used, _map(earlier)).items()}
     return own | {"inherited": sorted(inherited), "ground": divisions} | on_the_map
 
 
 def for_training(data: Dataset, memory: Memory) -> Dataset:
     """Keep each image that the weights know on its side, and copies of tests out of training."""
-    by_pixels = defaultdict(list)  # this also finds the copies that were saved in another way
-    for sample, key in pixel_keys([s for s in data.samples if not s.left_out]).items():
-        by_pixels[key].append(sample)
-    data = without_leaks(data, list(by_pixels.values()))
-    recalled = _recalled(data, memory, None)
-    if not (memory and any(sample.place for sample in data.samples)):
-        return recalled
+    data = without_leaks(data, same_pixels([s for s in data.samples if not s.left_out]))
+    if not memory:
+        return data
+    data = _as_trained(data, memory)
     # Images from different runs may disagree on ground that none trained on. Training's wins.
-    return _recalled(recalled, remember(recalled, memory), None)
+    return _as_trained(data, remember(data, memory)) if any(s.place for s in data.samples) else data
 
 
 def for_scoring(data: Dataset, memory: Memory, holdout: bool, unseen: Split = "test") -> Dataset:
@@ -65,8 +54,30 @@ def for_scoring(data: Dataset, memory: Memory, holdout: bool, unseen: Split = "t
 
     `unseen` takes the images of another dataset that has no split.
     """
-    made_val = data.made_val or (holdout and not data.split("val"))
-    return _recalled(replace(data, made_val=made_val), memory, unseen)
+    data = replace(data, made_val=data.made_val or (holdout and not data.split("val")))
+    if not memory:
+        return data
+    known = _Known(data, memory)
+    found = _found(memory, known.marks)
+    same = 2 * sum(found.values()) > sum(len(memory[split]) for split in SPLITS)
+    # Images that were added to the run's dataset don't change its test.
+    fresh: Split = "train" if same or data.own_split else unseen
+    new = {s: known.on_its_ground(replace(s, split=fresh, held_out={})) for s in known.new}
+    if not data.own_split and (same or unseen == "test"):
+        what = "Left out of the test" if same else "Took as test images"
+        whole = [own for own in new.values() if own.split == fresh and not own.held_out]
+        data = data.noting(f"{what} those that are new since training", whole)
+    if (same or found["test"]) and found["test"] < len(memory["test"]):
+        there = _found(memory, _marks(data, data.samples, _is_by_file(memory)))["test"]
+        there += sum(same and own.split == "test" for own in new.values())  # saved anew
+        lost = max(len(memory["test"]) - there, data.missing.get("test", 0))
+        data = replace(data, missing={**data.missing, "test": lost})
+
+    data, given = _unlearned(data, known)
+    changed = known.recalled | new | given
+    if not data.has_areas:
+        changed = {sample: known.labelled_part(sample, own) for sample, own in changed.items()}
+    return data.changing(changed)
 
 
 def has_its_training_images(data: Dataset, memory: Memory) -> bool:
@@ -75,102 +86,91 @@ def has_its_training_images(data: Dataset, memory: Memory) -> bool:
 
 
 class _Known:
-    """What a memory says about the images of one dataset."""
+    """What a memory says about the images of one dataset.
 
-    def __init__(self, data: Dataset, memory: Memory, asked: Sequence[Sample]) -> None:
+    Those whose side is ours to choose are `recalled` or `new`. The dataset itself calls the `given`
+    ones val or test.
+    """
+
+    def __init__(self, data: Dataset, memory: Memory) -> None:
+        used = [sample for sample in data.samples if not sample.left_out]
+        # The training images of a given split stay there, unless some were held out.
+        ours = [s for s in used if not data.own_split or (data.made_val and s.split != "test")]
+        self._kept = [k for k in SPLITS if (data.made_val if k == "val" else not data.own_split)]
+        self.given = [sample for sample in used if sample.split not in ("train", *self._kept)]
+
         inherited, has_map = _all_in(memory, "inherited"), "map train" in memory
         self._sides: dict[str, Split] = {m: k for k in SPLITS[::-1] for m in _all_in(memory, k)}
         self._sides |= dict.fromkeys(inherited, "train")
         unmapped = [s for s in data.samples if s.place and (inherited or not has_map)]
-        self.marks = _marks(data, list({*asked, *unmapped}), _is_by_file(memory))
-        self.divisions = recall_divisions(_own(self.marks), memory.get("ground", ()))
+        self.marks = _marks(data, list({*ours, *self.given, *unmapped}), _is_by_file(memory))
+        divisions = seen_ground.recall_divisions(_own(self.marks), memory.get("ground", ()))
+        self._held_out = {sample: own.held_out for sample, own in divisions.items()}
+        self._areas = {sample: own.labelled for sample, own in divisions.items()}
         # Weights before version 4 have no map, but their images that are still there give one.
         unmapped = [s for s in unmapped if not (has_map and inherited.isdisjoint(self.marks[s]))]
-        areas = {sample: own.labelled for sample, own in self.divisions.items()}
         seen = (
-            replace(self.as_seen(sample, split, SPLITS), region=areas.get(sample))
+            replace(self._as_seen(sample, split, SPLITS), region=self._areas.get(sample))
             for sample in unmapped
-            if (split := self.side([sample]))
+            if (split := self._side([sample]))
         )
         self.map = map_of(seen, _map(memory))
+        self.recalled = self._on_their_sides(ours)
+        self.new = [sample for sample in ours if sample not in self.recalled]
 
-    def side(self, group: Sequence[Sample]) -> Split | None:
+    def on_its_ground(self, sample: Sample) -> Sample:
+        return seen_ground.on_known_ground(sample, self.map, self._kept)
+
+    def labelled_part(self, sample: Sample, changed: Sample) -> Sample:
+        area = self._areas.get(sample)
+        return changed.within(area) if area else seen_ground.on_labelled_ground(changed, self.map)
+
+    def unlearned_part(self, sample: Sample) -> Sample:
+        own = sample.off(self.map["train"].on(sample.place)) if sample.place else sample
+        if self._side([sample]) != "train":
+            return own
+        held_out = shapely.union_all([*self._held_out.get(sample, {}).values()])
+        return own.off(sample.frame.difference(held_out))
+
+    def _on_their_sides(self, samples: Sequence[Sample]) -> dict[Sample, Sample]:
+        """An image that the weights know keeps its side, and a new copy or tile takes that too."""
+        changed, related = {}, (own for _, own in image_groups(samples, on_the_map=False))
+        for group in (*related, *versions(samples)):
+            if not (split := self._side(group)):
+                continue
+            is_divided = any(map(self._held_out.get, group))
+            for sample in group:
+                own = self._as_seen(sample, split, self._kept)
+                own = seen_ground.off_trained_ground(own, self.map)
+                # Without a place, nothing says where the blocks lie on a new one.
+                lost = is_divided and not (sample.place or self._side([sample]))
+                changed[sample] = replace(own, left_out=lost)
+        return changed
+
+    def _side(self, group: Sequence[Sample]) -> Split | None:
         sides = {self._sides.get(mark) for sample in group for mark in self.marks[sample]}
         return next((split for split in SPLITS if split in sides), None)
 
-    def held_out(self, sample: Sample) -> Mapping[Split, Region]:
-        return self.divisions[sample].held_out if sample in self.divisions else {}
-
-    def as_seen(self, sample: Sample, split: Split, kept: Sequence[Split]) -> Sample:
+    def _as_seen(self, sample: Sample, split: Split, kept: Sequence[Split]) -> Sample:
         """On that side, or divided as it was. Only the `kept` splits stay apart from training."""
-        held_out = {k: region for k, region in self.held_out(sample).items() if k in kept}
-        side = split if split in kept and not self.held_out(sample) else "train"
-        return replace(sample, split=side, held_out=held_out)
+        blocks = self._held_out.get(sample, {})
+        side = split if split in kept and not blocks else "train"
+        return replace(sample, split=side, held_out={k: blocks[k] for k in blocks if k in kept})
 
 
-def _recalled(data: Dataset, memory: Memory, unseen: Split | None) -> Dataset:
-    if not memory:
-        return data
-    used = [sample for sample in data.samples if not sample.left_out]
-    # The training images of a given split stay there, unless some were held out.
-    ours = [s for s in used if not data.own_split or (data.made_val and s.split != "test")]
-    kept = [k for k in SPLITS if (data.made_val if k == "val" else not data.own_split)]
-    given = [sample for sample in used if sample.split not in ("train", *kept)]
-    known = _Known(data, memory, [*ours, *given])
-    changed = _on_their_sides(ours, known, kept)
-    if not unseen and len(changed) < len(ours):  # new images follow them onto new ground too
-        known.map = map_of(changed.values(), known.map)
-
-    found = _found(memory, known.marks)
-    same = 2 * sum(found.values()) > sum(len(memory[split]) for split in SPLITS)
-    # Images that were added to the run's dataset don't change its test.
-    fresh: Split = "train" if same or data.own_split else unseen or "train"
-    for sample in (new := [sample for sample in ours if sample not in changed]):
-        own = replace(sample, split=fresh, held_out={}) if unseen else sample
-        changed[sample] = on_known_ground(own, known.map, kept)
-    if unseen and not data.own_split and (same or unseen == "test"):
-        what = "Left out of the test" if same else "Took as test images"
-        whole = [s for s in new if changed[s].split == fresh and not changed[s].held_out]
-        data = data.noting(f"{what} those that are new since training", whole)
-    if unseen and (same or found["test"]) and found["test"] < len(memory["test"]):
-        there = _found(memory, _marks(data, data.samples, _is_by_file(memory)))["test"]
-        there += sum(same and changed[sample].split == "test" for sample in new)  # saved anew
-        lost = max(len(memory["test"]) - there, data.missing.get("test", 0))
-        data = replace(data, missing={**data.missing, "test": lost})
-
-    changed |= {sample: _unlearned(sample, known) for sample in given}
-    learned = [sample for sample in given if changed[sample] is not sample]
-    data = data.noting("Left out val or test ground that the weights have learned from", learned)
-    for sample, own in changed.items() if unseen and not data.has_areas else ():
-        division = known.divisions.get(sample)
-        labelled = division and division.labelled
-        changed[sample] = own.within(labelled) if labelled else on_labelled_ground(own, known.map)
-    return data.changing(changed)
+def _as_trained(data: Dataset, memory: Memory) -> Dataset:
+    known = _Known(data, memory)
+    if known.new:  # which follow the recalled ones onto new ground too
+        known.map = map_of(known.recalled.values(), known.map)
+    data, given = _unlearned(data, known)
+    return data.changing(known.recalled | {s: known.on_its_ground(s) for s in known.new} | given)
 
 
-def _on_their_sides(
-    samples: Sequence[Sample], known: _Known, kept: Sequence[Split]
-) -> dict[Sample, Sample]:
-    """An image that the weights know keeps its side, and a new copy or tile takes that side too."""
-    changed = {}
-    for group in (*(own for _, own in image_groups(samples, on_the_map=False)), *versions(samples)):
-        if not (split := known.side(group)):
-            continue
-        is_divided = any(map(known.held_out, group))
-        for sample in group:
-            own = off_trained_ground(known.as_seen(sample, split, kept), known.map)
-            # Without a place, nothing says where the blocks lie on a new one.
-            is_lost = is_divided and not (sample.place or known.side([sample]))
-            changed[sample] = replace(own, left_out=is_lost)
-    return changed
-
-
-def _unlearned(sample: Sample, known: _Known) -> Sample:
-    """What may be scored of an image that the dataset calls val or test."""
-    own = sample.off(known.map["train"].on(sample.place)) if sample.place else sample
-    if known.side([sample]) != "train":
-        return own
-    return own.off(sample.frame.difference(shapely.union_all([*known.held_out(sample).values()])))
+def _unlearned(data: Dataset, known: _Known) -> tuple[Dataset, dict[Sample, Sample]]:
+    """What may be scored of each given image, and the dataset with a note on the rest."""
+    parts = {sample: known.unlearned_part(sample) for sample in known.given}
+    what = "Left out val or test ground that the weights have learned from"
+    return data.noting(what, [sample for sample, own in parts.items() if own is not sample]), parts
 
 
 def _map(memory: Memory) -> Map:
@@ -208,12 +208,11 @@ def _marks(
     pixels, uses, marks = pixel_keys(samples), Counter(layouts.values()), {}
     for sample in samples:
         own = [_PIXELS + pixels[sample]] if sample in pixels else []
+        photo = photo_name(sample)
         if uses[layouts.get(sample, "")] == 1:
-            own.append(
-                _LABELS + short(photo_name(sample) or folded(sample.path.stem), layouts[sample])
-            )
+            own.append(_LABELS + short(photo or folded(sample.path.stem), layouts[sample]))
         # Many datasets number their photos, so a number alone proves nothing.
-        if (photo := photo_name(sample)) and not photo.isdecimal():
+        if photo and not photo.isdecimal():
             own.append(_PHOTO + short(photo))
         marks[sample] = own + ([file_key(sample.path)] if by_file else [])
     return marks
