@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 
 from rsdet_reference.geo.layers import VectorLayer
-from rsdet_reference.geo.place import WGS84, Place
+from rsdet_reference.geo.place import WGS84, Place, crs_named
 from rsdet_reference.geo.regions import Region
 
 _POLAR = 80  # degrees of latitude, beyond which polygons in degrees fold over
@@ -45,8 +45,6 @@ class Ground:
 
     @cached_property
     def _layers(self) -> list[VectorLayer]:
-        from rasterio.crs import CRS
-
         # Pieces of much the same ground, as a time series has, are joined. Others stay small.
         alike, by_crs = defaultdict(list), defaultdict(list)
         for crs, shape in self.pieces:
@@ -56,14 +54,14 @@ class Ground:
         for (crs, *_), shapes in alike.items():
             by_crs[crs].extend(shapely.get_parts(shapely.union_all(shapes)))
         return [
-            VectorLayer(Path(), "ground", np.array(shapes), {}, CRS.from_user_input(crs))
+            VectorLayer(Path(), "ground", np.array(shapes), {}, crs_named(crs))
             for crs, shapes in by_crs.items()
         ]
 
 
 def on_the_map(place: Place, region: Region) -> Piece:
     """In WGS 84, or in its own CRS near a pole, on another planet or on a site's own grid."""
-    degrees = _in_degrees(place, region)
+    degrees = place.on_the_map(region, crs_named(WGS84))
     if degrees.area and max(map(abs, degrees.bounds[1::2])) < _POLAR:
         return WGS84, degrees
     return place.crs.to_wkt(), place.on_the_map(region, place.crs)
@@ -74,7 +72,9 @@ def touching(regions: Sequence[tuple[Place, Region]]) -> Iterator[tuple[int, int
     by_crs: dict[str, dict[shapely.Geometry, int]] = defaultdict(dict)
     for row, (place, region) in enumerate(regions):
         crs, shape = on_the_map(place, wider := region.convex_hull.buffer(1, join_style="mitre"))
-        pieces = {crs: shape} | ({} if crs == WGS84 else {WGS84: _in_degrees(place, wider)})
+        pieces = {crs: shape}
+        if crs != WGS84:
+            pieces[WGS84] = place.on_the_map(wider, crs_named(WGS84))
         for crs, shape in pieces.items():
             if shape.area:  # a time series has one shape, and would give all pairs
                 yield by_crs[crs].setdefault(shape, row), row
@@ -84,9 +84,3 @@ def touching(regions: Sequence[tuple[Place, Region]]) -> Iterator[tuple[int, int
         for turn in (0, 360) if crs == WGS84 else [0]:
             moved = shapely.transform(shapes, np.array([turn, 0]).__add__)
             yield from numbers[index.query(moved, "intersects").T].tolist()
-
-
-def _in_degrees(place: Place, region: Region) -> shapely.Geometry:
-    from rasterio.crs import CRS
-
-    return place.on_the_map(region, CRS.from_epsg(4326))

@@ -8,7 +8,8 @@ import os
 import re
 import shutil
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,11 +19,12 @@ from typing import Any
 import numpy as np
 import shapely
 from shapely.affinity import translate
+from shapely.errors import ShapelyError
 from shapely.geometry import shape
 
 from rsdet_reference.errors import InputError, require_geo
 from rsdet_reference.files import any_failure_as_os_error, writing
-from rsdet_reference.geo.place import Place
+from rsdet_reference.geo.place import WGS84, Place, crs_named
 from rsdet_reference.geo.regions import Region
 from rsdet_reference.parsing import read_json
 
@@ -61,11 +63,8 @@ class VectorLayer:
         kept = shapely.area(parts) > 1
         return rows[kept], shapely.buffer(parts[kept], 0)  # which drops stray points and lines
 
-    def pairs_with(self, scenes: "SceneIndex") -> np.ndarray:
-        """Rows of a feature and the number of a scene that it lies on or near."""
-        index, owners = scenes.views_in(self.crs)
-        rows, views = index.query(self.shapes)
-        return np.column_stack([rows, owners[views]])
+    def region_on(self, place: Place) -> Region:
+        return shapely.union_all(self.areas_on(place)[1])
 
     def shares_on(self, regions: Sequence[tuple[Place, Region]]) -> np.ndarray:
         """How much of each polygon these regions of scenes cover, from 0 to 1."""
@@ -78,11 +77,6 @@ class VectorLayer:
         shares[cut] = shapely.area(shapely.intersection(shapes[cut], ground))
         shares[cut] /= shapely.area(shapes[cut])
         return shares
-
-    def require_polygons(self, option: str) -> "VectorLayer":
-        if not (shapely.get_dimensions(self.shapes) == 2).any():
-            raise InputError(f"{option} needs polygons, and {self} has none")
-        return self
 
     def touches_no_scene(self, place: Place) -> InputError:
         """The error for a layer that lies elsewhere, with one scene to compare it to."""
@@ -109,18 +103,17 @@ class VectorLayer:
         return moved
 
 
-class SceneIndex:
-    """Finds the scenes under a layer's features, in a time that doesn't grow with their number."""
-
-    def __init__(self, places: Sequence[Place]) -> None:
-        self._places, self._by_crs = places, dict[str, tuple[shapely.STRtree, np.ndarray]]()
-
-    def views_in(self, crs: Any) -> tuple[shapely.STRtree, np.ndarray]:
-        if (name := crs.to_wkt() if crs else "") not in self._by_crs:
-            views = [_views_of(place, crs) for place in self._places]
+def scenes_under(layers: Iterable[VectorLayer], places: Sequence[Place]) -> Iterator[np.ndarray]:
+    """For each layer, rows of a feature and the number of a scene that it lies on or near."""
+    by_crs = {}  # so that a layer's time doesn't grow with the number of scenes
+    for layer in layers:
+        if (name := layer.crs.to_wkt() if layer.crs else "") not in by_crs:
+            views = [_views_of(place, layer.crs) for place in places]
             owners = np.repeat(np.arange(len(views)), list(map(len, views)))
-            self._by_crs[name] = shapely.STRtree(np.concatenate(views)), owners
-        return self._by_crs[name]
+            by_crs[name] = shapely.STRtree(np.concatenate(views)), owners
+        index, owners = by_crs[name]
+        rows, found = index.query(layer.shapes)
+        yield np.column_stack([rows, owners[found]])
 
 
 def _views_of(place: Place, crs: Any) -> np.ndarray:
@@ -163,7 +156,9 @@ def read_polygons(source: str | os.PathLike[str], option: str) -> VectorLayer:
     layers = read_layers(source)
     if len(layers) != 1:
         raise InputError(f"{option} takes one layer; name one of {', '.join(map(str, layers))}")
-    return layers[0].require_polygons(option)
+    if not (shapely.get_dimensions(layers[0].shapes) == 2).any():
+        raise InputError(f"{option} needs polygons, and {layers[0]} has none")
+    return layers[0]
 
 
 def write_layer(path: Path, shapes: np.ndarray, columns: Columns, crs: Any, kind: str) -> None:
@@ -191,7 +186,6 @@ def write_layer(path: Path, shapes: np.ndarray, columns: Columns, crs: Any, kind
 def _read_with_gdal(file: Path, only: str | None) -> list[VectorLayer]:
     import pyogrio
     from pyogrio.util import vsi_path
-    from rasterio.crs import CRS
 
     with file.open("rb") as opened:
         signature = _SIGNATURES.get(file.suffix.lower())
@@ -215,10 +209,10 @@ def _read_with_gdal(file: Path, only: str | None) -> list[VectorLayer]:
                 if kind.startswith("int") and columns[field].dtype.kind == "f":
                     columns[field] = _whole_numbers(path, name, field, np.isnan(columns[field]))
             stated = about["crs"] and "undefined" not in about["crs"][:40].lower()
-            crs = CRS.from_user_input(about["crs"]) if stated else None
+            crs = crs_named(about["crs"]) if stated else None
             shapes = shapely.from_wkb(wkb, on_invalid="fix")
             layers.append(VectorLayer(file, name, shapes, columns, crs))
-    except (RuntimeError, UnicodeError, shapely.errors.ShapelyError) as error:
+    except (RuntimeError, UnicodeError, ShapelyError) as error:
         parts = ". A Shapefile needs its .shx and .dbf beside it" * (file.suffix.lower() == ".shp")
         raise InputError(f"cannot read the layer {file}: {error}{parts}") from error
     return layers
@@ -239,10 +233,8 @@ def _whole_numbers(path: str, layer: str, field: str, empty: np.ndarray) -> np.n
 
 def _read_geojson(file: Path) -> VectorLayer:
     document = read_json(file)
-    if not isinstance(document, dict) or document.get("type") not in (
-        "Feature",
-        "FeatureCollection",
-    ):
+    kind = document.get("type") if isinstance(document, dict) else None
+    if kind not in ("Feature", "FeatureCollection"):
         raise InputError(f"{file} is not GeoJSON, with a FeatureCollection")
     shapes, rows = [], []
     try:
@@ -251,13 +243,7 @@ def _read_geojson(file: Path) -> VectorLayer:
             own = shape(geometry) if geometry else None
             rows.append(dict(feature.get("properties") or {}))
             shapes.append(own)
-    except (
-        AttributeError,
-        LookupError,
-        TypeError,
-        ValueError,
-        shapely.errors.ShapelyError,
-    ) as error:
+    except (AttributeError, LookupError, TypeError, ValueError, ShapelyError) as error:
         raise InputError(f"{file}: feature {len(shapes) + 1} can't be read: {error!r}") from error
     names = dict.fromkeys(name for row in rows for name in row)
     columns = {name: _column([row.get(name) for row in rows]) for name in names}
@@ -277,19 +263,17 @@ def _column(values: list[Any]) -> np.ndarray:
 def _crs_of(file: Path, stated: Any) -> Any:
     """GeoJSON is in WGS 84, unless it names a CRS in the older way, as QGIS and GDAL do."""
     from rasterio import Env
-    from rasterio.crs import CRS
 
     if not stated or "CRS84" in str(stated):
-        return CRS.from_epsg(4326)
+        return crs_named(WGS84)
     code = re.search(r"\b(EPSG|ESRI|IAU_2015)(?:[:/][\d.]*[:/]|:|', .*'code': )(\d+)", str(stated))
-    try:
-        with Env():
-            return CRS.from_authority(*code.groups())  # type: ignore[union-attr]
-    except (AttributeError, ValueError):
-        raise InputError(
-            f"{file} names its CRS by no known EPSG code, but as {str(stated)[:100]}. Nothing is "
-            "fetched; export it as a GeoPackage"
-        ) from None
+    if code:
+        with Env(), suppress(ValueError):
+            return crs_named(":".join(code.groups()))
+    raise InputError(
+        f"{file} names its CRS by no known EPSG code, but as {str(stated)[:100]}. Nothing is "
+        "fetched; export it as a GeoPackage"
+    )
 
 
 def _check_coordinates(layer: VectorLayer) -> None:

@@ -9,7 +9,7 @@ import shapely
 
 from rsdet_reference.geo.layers import write_layer
 from rsdet_reference.geo.measures import MEASURES, measures
-from rsdet_reference.geo.place import Place, unwrapped
+from rsdet_reference.geo.place import WGS84, Place, crs_named, unwrapped
 from rsdet_reference.geo.regions import Region
 
 _AT_ONCE = 50_000  # boxes; a million polygons would take gigabytes
@@ -29,9 +29,7 @@ class Mapped(NamedTuple):
 
 def common_crs(places: Sequence[Place]) -> Any:
     """The scenes' own where they share one, and otherwise WGS 84."""
-    from rasterio.crs import CRS
-
-    return places[0].crs if all(p.crs == places[0].crs for p in places) else CRS.from_epsg(4326)
+    return places[0].crs if all(p.crs == places[0].crs for p in places) else crs_named(WGS84)
 
 
 def on_one_map(places: Mapping[Any, Place | None]) -> dict[Any, Place]:

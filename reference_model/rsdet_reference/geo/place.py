@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -69,9 +69,8 @@ class Place:
     def on_the_map(self, region: shapely.Geometry, crs: Any) -> shapely.Geometry:
         """A region of its pixels in any CRS, which is empty if there is no way to that."""
         if crs != self.crs:  # in pieces that bend by about a hundredth of a pixel
-            region = region.segmentize(
-                math.sqrt(0.08 * _EARTH_RADIUS / max(self.pixel_size or [1]))
-            )
+            length = math.sqrt(0.08 * _EARTH_RADIUS / max(self.pixel_size or [1]))
+            region = region.segmentize(length)
         points = self.in_crs(shapely.get_coordinates(region), crs)
         if not (len(points) and np.isfinite(points).all()):
             return shapely.Polygon()
@@ -112,6 +111,13 @@ class Place:
         """A pixel's width over its height on the ground. In degrees it is a half at 60°."""
         down, across = self.pixel_size or (1, 1)
         return 1 if abs(across / down - 1) < SAME_SIZE else across / down
+
+
+@cache
+def crs_named(name: str) -> Any:
+    from rasterio.crs import CRS
+
+    return CRS.from_user_input(name)
 
 
 def reprojected(points: np.ndarray, source: Any, target: Any) -> np.ndarray:

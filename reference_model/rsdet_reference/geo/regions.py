@@ -23,6 +23,10 @@ class Window(NamedTuple):
     width: int
     height: int
 
+    @property
+    def bounds(self) -> tuple[int, int, int, int]:
+        return self.left, self.top, self.left + self.width, self.top + self.height
+
 
 def centres_of(shapes: Shapes) -> np.ndarray:
     return shapes.centres().double().numpy() + NUDGE
@@ -39,8 +43,7 @@ def holds(region: Region, shapes: Shapes) -> np.ndarray:
 
 
 def as_region(window: Window) -> Region:
-    left, top, width, height = window
-    return shapely.box(left, top, left + width, top + height)
+    return shapely.box(*window.bounds)
 
 
 def windows_on(region: Region | None, grid: Sequence[Sequence[Window]]) -> list[Window]:
@@ -62,10 +65,8 @@ def pixels_in(region: Region, window: Window, shape: Sequence[int] | None = None
     height, width = shape or window[:1:-1]
     rings = shapely.get_rings(shapely.get_parts(region & as_region(window)))
     points, ring = shapely.get_coordinates(rings, return_index=True)
-    points, joined = (
-        (points - window[:2]) * [width, height] / window[2:] - 0.5,
-        ring[:-1] == ring[1:],
-    )
+    points = (points - window[:2]) * [width, height] / window[2:] - 0.5
+    joined = ring[:-1] == ring[1:]
     (x1, y1), (x2, y2) = points[:-1][joined].T, points[1:][joined].T
     levels = np.arange(height)[:, None]
     y, side = ((y1 <= levels) != (y2 <= levels)).nonzero()

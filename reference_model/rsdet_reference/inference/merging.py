@@ -51,9 +51,9 @@ def merge_tiles(
         nothing = Detections(torch.zeros(0, 4), torch.zeros(0), torch.zeros(0, dtype=torch.int64))
         return nothing.oriented() if oriented else nothing
     joined = Detections.join(own.double().shifted(at.left, at.top) for at, own in found.items())
-    counts, end = [len(tile.scores) for tile in found.values()], _corners(grid[-1][-1])[2:]
+    counts, end = [len(tile.scores) for tile in found.values()], grid[-1][-1].bounds[2:]
     view = np.repeat(np.arange(len(found)), counts)
-    edges = np.array([_corners(window) for window in found])[view]
+    edges = np.array([window.bounds for window in found])[view]
     on_edge = (joined.boxes.numpy() - edges) * [1, 1, -1, -1] <= seam_margin(max(grid[0][0][2:]))
     cut = (on_edge & (seams := edges != [0, 0, *end])).any(axis=1)
     scores, labels = joined.scores.float().numpy(), joined.labels.long().numpy()
@@ -217,10 +217,6 @@ def rectangle_around(fragments: np.ndarray, sights: np.ndarray, aspect: float) -
         return fragments[0]
     (around,) = polygons.rectangles_around([points.ravel()], aspect).numpy()
     return around if np.isfinite(around).all() else fragments[0]
-
-
-def _corners(window: Window) -> tuple[int, int, int, int]:
-    return window.left, window.top, window.left + window.width, window.top + window.height
 
 
 def _areas(boxes: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ def within_areas(data: Dataset, source: str) -> Dataset:
     for sample in data.samples:
         if not sample.place:
             raise InputError(f"--areas needs rasters with a CRS, and {sample.path} has none")
-        region = shapely.union_all(areas.areas_on(sample.place)[1])
+        region = areas.region_on(sample.place)
         if region.is_empty:
             outside.append(sample)
             continue

@@ -8,7 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ import numpy as np
 import shapely
 
 from rsdet_reference.errors import InputError
-from rsdet_reference.geo.layers import SceneIndex, VectorLayer
+from rsdet_reference.geo.layers import VectorLayer, scenes_under
 from rsdet_reference.geo.place import Place, reprojected
 from rsdet_reference.text import folded
 
@@ -37,14 +37,14 @@ class Home(NamedTuple):
 def homes_of(
     layers: Sequence[VectorLayer], places: Mapping[Path, Place]
 ) -> dict[VectorLayer, Home]:
-    scenes, index, homes = list(places), SceneIndex(list(places.values())), {}
+    scenes, homes = list(places), {}
     by_word = defaultdict(list)
     for scene in scenes:
         for word in _words(scene.stem):
             by_word[word].append(scene)
-    for layer in layers:
+    for layer, pairs in zip(layers, scenes_under(layers, list(places.values())), strict=True):
         under = defaultdict(set)
-        for row, number in layer.pairs_with(index).tolist():
+        for row, number in pairs.tolist():
             under[scenes[number]].add(row)
         if is_empty := not shapely.get_num_coordinates(layer.shapes).any():
             # Only its name can say that it is one scene's, which then has no objects.
@@ -70,9 +70,8 @@ def refuse_names_of_places(homes: Mapping[VectorLayer, Home]) -> None:
     homes = {layer: home for layer, home in homes.items() if len(layer.shapes)}
     names = {folded(home.name): layer for layer, home in homes.items()}
     pairs = {(scene, folded(home.name)) for home in homes.values() for scene in home.mostly_on()}
-    apart = len({scene for scene, _ in pairs}) == len(pairs) and all(
-        map(Home.mostly_on, homes.values())
-    )
+    one_each = len({scene for scene, _ in pairs}) == len(pairs)
+    apart = one_each and all(map(Home.mostly_on, homes.values()))
     if len(names) > 1 and (apart or len({re.sub(r"[\W\d_]", "", n) for n in names}) < len(names)):
         first, second, *_ = names.values()
         raise InputError(
@@ -85,17 +84,16 @@ def refuse_names_of_places(homes: Mapping[VectorLayer, Home]) -> None:
 def refuse_other_dates(
     homes: Mapping[VectorLayer, Home], classes: Mapping[VectorLayer, Sequence[str]]
 ) -> None:
-    """Where a scene has two layers of one class, neither may lie on a second view of that ground."""
-    uses = Counter(
-        (s, c) for layer, home in homes.items() for c in {*classes[layer]} for s in home.rows
-    )
+    """Where a scene has two layers of one class, neither may lie on another view of that ground."""
+    names = {layer: set(own) for layer, own in classes.items()}
+    uses = Counter(pair for k, home in homes.items() for pair in product(home.rows, names[k]))
     for layer, home in homes.items():
-        if len(own := home.mostly_on()) > 1 and any(
-            uses[s, c] > 1 for c in {*classes[layer]} for s in own
-        ):
+        own = home.mostly_on()
+        if len(own) > 1 and any(uses[pair] > 1 for pair in product(own, names[layer])):
             raise InputError(
-                f"{layer} lies on both {own[0]} and {own[1]}, beside another layer of its class. Put "
-                "each scene into a folder with its layer or, if all belong together, merge the layers"
+                f"{layer} lies on both {own[0]} and {own[1]}, beside another layer of its class. "
+                "Put each scene into a folder with its layer or, if all belong together, merge the "
+                "layers"
             )
 
 
@@ -140,6 +138,6 @@ def _without(name: str, stem: str) -> str:
     words = _words(stem)
     words = words if words <= _words(name) else {word for word in words if not word.isalpha()}
     rest = _WORD.sub(lambda own: "" if folded(own[0]).lstrip("0") in words else own[0], name)
-    return (
-        name if rest == name else re.sub(r"^[\W_]+|[\W_]+$|(?<=[\W_])[\W_]", "", rest) or "object"
-    )
+    if rest == name:
+        return name
+    return re.sub(r"^[\W_]+|[\W_]+$|(?<=[\W_])[\W_]", "", rest) or "object"
