@@ -9,7 +9,6 @@ import shapely
 from shapely.affinity import translate
 
 from rsdet_reference.console import say
-from rsdet_reference.errors import InputError
 from rsdet_reference.files import writing
 from rsdet_reference.geo.layers import VectorLayer, as_text, write_layer
 from rsdet_reference.geo.map_boxes import Mapped
@@ -21,25 +20,18 @@ _AT_ONCE = 100_000  # points
 REACH = 64  # pixels
 
 
-def region_of(zones: VectorLayer, place: Place | None, name: object) -> Region:
-    if not place:
-        raise InputError(f"--zones needs rasters with a CRS, and {name} has none")
-    return shapely.union_all(zones.areas_on(place)[1])
-
-
 def near_zones(zones: VectorLayer, place: Place) -> Region:
     """The pixels from which an object may reach into a zone, also into one on the next scene."""
-    wider = shapely.union_all(zones.areas_on(place.padded(REACH))[1])
+    wider = zones.region_on(place.padded(REACH))
     return translate(wider, -REACH, -REACH).buffer(REACH) & place.frame
 
 
 def in_zones(zones: VectorLayer, scene: Mapped) -> Mapped:
-    rows = np.unique(
-        np.concatenate([np.zeros(0, int), *(own for own, _ in _centred_in(zones, scene))])
-    )
-    return scene._replace(
-        corners=scene.corners[rows], scores=scene.scores[rows], classes=scene.classes[rows]
-    )
+    kept = np.zeros(len(scene.scores), bool)
+    for rows, _ in _centred_in(zones, scene):
+        kept[rows] = True
+    corners, scores, classes = scene.corners[kept], scene.scores[kept], scene.classes[kept]
+    return scene._replace(corners=corners, scores=scores, classes=classes)
 
 
 def write_counts(
@@ -68,9 +60,8 @@ def write_counts(
         csv.writer(file).writerows([map(as_cell, columns), *lines])
     polygons = np.where(shapely.get_dimensions(zones.shapes) == 2, zones.shapes, np.array(None))
     is_plain = np.isin(shapely.get_type_id(polygons), (-1, 3, 6)).all()  # no mixed collections
-    write_layer(
-        layer, shapely.to_wkb(polygons), columns, crs, "MultiPolygon" if is_plain else "Unknown"
-    )
+    kind = "MultiPolygon" if is_plain else "Unknown"
+    write_layer(layer, shapely.to_wkb(polygons), columns, crs, kind)
 
 
 def _centred_in(zones: VectorLayer, scene: Mapped) -> Iterator[tuple[np.ndarray, np.ndarray]]:

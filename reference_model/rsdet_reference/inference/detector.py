@@ -61,9 +61,8 @@ class Detector:
                     raise InputError(f"{path} runs only with --{name} {value}; use the weights")
             detector = cls(exported, exported.card, given)
         else:
-            model, card = load_model(
-                path := weights_file(Path(weights)), given.queries, given.trust
-            )
+            path = weights_file(Path(weights))
+            model, card = load_model(path, given.queries, given.trust)
             detector = cls(model.to(pick_device(given.device)), card, given)
         detector.file = path
         return detector
@@ -128,7 +127,22 @@ class Detector:
 
         With a region, only its tiles are scanned, and only the objects centred in it are kept.
         """
-        found = self._scan(image, thresholds, by_tile, region)
+        with open_scene(image) as scene:
+            tile, fit, read = self._prepare(scene)
+
+            def detect(tiles: Sequence[Tile]) -> Iterator[Detections]:
+                inputs = [(own, fit) for own in tiles]
+                return self.network.detect(inputs, thresholds, self.threshold)
+
+            if tile:
+                overlap = self.options.overlap and min(self.options.overlap, min(tile) - 1)
+                grid = tile_grid(*scene.shape, tile, overlap)
+                windows = windows_on(region, grid)
+                parts = scan_tiles(windows, read, detect, self.network.batch, by_tile)
+                found = merge_tiles(grid, by_nearest_tile(grid, parts), fit.aspect)
+                found = found.oriented() if self.oriented else found  # also if no tile has data
+            else:
+                found = by_tile.get(scene.whole) or next(detect([read(scene.whole)]))
         return found if region is None else found.select(torch.from_numpy(holds(region, found)))
 
     def ahead(self, images: Sequence[ImageLike], thresholds: Thresholds) -> Iterator[ByTile]:
@@ -150,25 +164,6 @@ class Detector:
             if fit.tile == scene.shape and not (tile := read(scene.whole))[1].all():
                 return tile, fit
         return None
-
-    def _scan(
-        self, image: ImageLike, thresholds: Thresholds, by_tile: ByTile, region: Region | None
-    ) -> Detections:
-        with open_scene(image) as scene:
-            tile, fit, read = self._prepare(scene)
-
-            def detect(tiles: Sequence[Tile]) -> Iterator[Detections]:
-                return self.network.detect(
-                    [(own, fit) for own in tiles], thresholds, self.threshold
-                )
-
-            if not tile:
-                return by_tile.get(scene.whole) or next(detect([read(scene.whole)]))
-            overlap = self.options.overlap and min(self.options.overlap, min(tile) - 1)
-            grid = tile_grid(*scene.shape, tile, overlap)
-            found = scan_tiles(windows_on(region, grid), read, detect, self.network.batch, by_tile)
-            merged = merge_tiles(grid, by_nearest_tile(grid, found), fit.aspect)
-            return merged.oriented() if self.oriented else merged  # also if no tile has data
 
     def _prepare(self, scene: Scene) -> tuple[Shape | None, Fit, Callable[[Window], Tile]]:
         bands = self.card.bands.for_scene(scene, self.options.bands)

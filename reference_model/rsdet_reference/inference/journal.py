@@ -2,26 +2,25 @@
 
 import json
 from collections import UserDict, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from rsdet_reference.boxes import Detections
-from rsdet_reference.files import append, json_pieces, replacing
+from rsdet_reference.errors import InputError
+from rsdet_reference.files import append, json_pieces, refuse_to_replace, replacing
 from rsdet_reference.imagery import Window
+from rsdet_reference.inference.outputs import REPORT
 from rsdet_reference.inference.records import Record, packed, streamed
 
 FORMAT_VERSION = 1
+JOURNAL = "predictions.partial.jsonl"
 
 
 class Journal:
-    """A line of JSON for the run, and one for each image and tile that is done.
-
-    Images go by their stamp, which changes with the file.
-    """
+    """A line of JSON for the run, and one for each image and tile that is done, by its stamp."""
 
     def __init__(self, path: Path, run: str) -> None:
         self.path, self.run = path, run
@@ -31,15 +30,20 @@ class Journal:
     @classmethod
     def read(cls, path: Path) -> "Journal":
         journal = cls(path, "")
-        for line in _lines(path):
-            if "run" in line:
-                journal.run = line["run"]
-            elif "window" in line:
-                journal._tiles[line["stamp"]].append(line)
-            else:
-                journal.images[line["stamp"]] = line
-                journal._tiles.pop(line["stamp"], None)
+        with path.open("rb") as file:
+            for text in file:
+                with suppress(ValueError):  # the line that was being written
+                    journal._take(json.loads(text, object_hook=packed))
         return journal
+
+    def _take(self, line: Record) -> None:
+        if "run" in line:
+            self.run = line["run"]
+        elif "window" in line:
+            self._tiles[line["stamp"]].append(line)
+        else:
+            self.images[line["stamp"]] = line
+            self._tiles.pop(line["stamp"], None)
 
     def start(self) -> None:
         """Write it anew, without any line that was cut short."""
@@ -72,13 +76,26 @@ class _Tiles(UserDict[Window, Detections]):
         self._journal.add({"stamp": self._stamp, "window": window, **parts})
 
 
+def earlier_journal(out: Path, run: str, images: Iterable[Path]) -> Journal | None:
+    """What an earlier call has done, whether or not it came to its end."""
+    if (out / JOURNAL).exists():
+        journal = Journal.read(out / JOURNAL)
+    elif (out / REPORT).exists():
+        refuse_to_replace([out / REPORT])
+        report = json.loads((out / REPORT).read_bytes(), object_hook=packed)
+        journal = Journal(out / JOURNAL, report["run"])
+        journal.images = {image["stamp"]: image for image in report["images"]}
+    else:
+        return None
+    remedy = "repeat that command with --resume, or choose another --out"
+    if journal.run != run:
+        raise InputError(f"{out} holds predictions by other weights or options; {remedy}")
+    if others := {done["image"] for done in journal.images.values()} - set(map(str, images)):
+        other = min(others)
+        raise InputError(f"{out} holds predictions for other images, such as {other}; {remedy}")
+    return journal
+
+
 def _pieces(line: Record) -> Iterator[bytes]:
     yield from map(str.encode, json_pieces(streamed(line) if "detections" in line else line, ""))
     yield b"\n"
-
-
-def _lines(path: Path) -> Iterator[Any]:
-    with path.open("rb") as file:
-        for line in file:
-            with suppress(ValueError):  # the line that was being written
-                yield json.loads(line, object_hook=packed)

@@ -8,14 +8,13 @@ import numpy as np
 
 from rsdet_reference.console import say
 from rsdet_reference.data.dataset import Problem
-from rsdet_reference.errors import InputError
 from rsdet_reference.files import is_replaceable
 from rsdet_reference.geo.layers import VectorLayer
 from rsdet_reference.geo.map_boxes import Mapped, on_one_map, write_boxes
 from rsdet_reference.geo.place import Place
 from rsdet_reference.geo.zones import in_zones, near_zones, write_counts
 from rsdet_reference.imagery.footprint import footprint_of
-from rsdet_reference.inference.mosaic import each_once, other_dates
+from rsdet_reference.inference.mosaic import each_once
 from rsdet_reference.inference.records import Record
 from rsdet_reference.inference.sources import Source
 
@@ -24,16 +23,6 @@ _OBJECTS, _COUNTS, _COUNTS_LAYER = _FILES = "predictions.gpkg", "counts.csv", "c
 
 def map_files(zones: VectorLayer | None) -> Sequence[str]:
     return _FILES if zones else [_OBJECTS]
-
-
-def refuse_other_dates(sources: Sequence[Source]) -> None:
-    placed = on_one_map({source.image: source.place() for source in sources})
-    if len(placed) > 1 and (pair := other_dates(placed)):
-        raise InputError(
-            f"{pair[0]} and {pair[1]} show the same ground with other pixels, as two dates would. "
-            "Predict each date on its own, or pass --mosaic to count an object that both show "
-            "once, or --no-mosaic to keep each scene's objects"
-        )
 
 
 def write_maps(
@@ -45,13 +34,12 @@ def write_maps(
     mosaic: bool,
 ) -> Record | None:
     """Counts the objects and repeats, and names the files. None if no image has a place."""
-    places = {source: source.place() for source in images}
-    if not (placed := on_one_map(places)):
+    if not (placed := on_one_map({source: source.place for source in images})):
         return None
     if find_spec("pyogrio") is None:
         say(f"{_OBJECTS} needs pyogrio, from the 'geo' extra: run pip install pyogrio")
         return None
-    if apart := [source.image.name for source in places if places[source] and source not in placed]:
+    if apart := [source.image.name for source in images if source.place and source not in placed]:
         what = f"Left scenes out of {_OBJECTS} whose CRS has no way to the others'"
         say(str(Problem(what, apart)))
     shared = bool(zones) or (mosaic and len(placed) > 1)  # or nothing asks where the data ends
@@ -77,11 +65,8 @@ def remove_maps(out: Path) -> None:
 
 
 def _mapped(image: Record, place: Place, zones: VectorLayer | None, by_data: bool) -> Mapped:
-    found, none = image["detections"], np.zeros(0)
-    scores, classes = (
-        found.columns.get("score", none),
-        found.columns.get("class", none.astype(object)),
-    )
+    found = image["detections"]
+    scores, classes = found.columns["score"], found.columns["class"]
     near = near_zones(zones, place) if zones else None
     footprint = footprint_of(Path(image["image"]), near) if by_data else place.frame
     tile = image["tile"] or max(place.width, place.height)

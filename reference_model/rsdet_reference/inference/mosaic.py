@@ -57,26 +57,27 @@ def each_once(scenes: Sequence[Mapped], oriented: bool) -> list[Mapped]:
     ]
 
 
-def other_dates(places: Mapping[Path, Place]) -> tuple[Path, Path] | None:
-    """Two scenes that seem to be of different dates, if there are any.
-
-    Sheets share their margins or their very pixels. Other dates share much of their ground.
-    """
-    paths = list(places)
+def refuse_other_dates(places: Mapping[Path, Place]) -> None:
+    """Sheets share their margins or their very pixels. Other dates share much of their ground."""
 
     def share_much(a: Path, b: Path, part: Callable[[Path], Region]) -> bool:
         theirs = places[b].region_on(places[a], part(b))
         return (theirs & part(a)).area > _MARGIN * min(theirs.area, part(a).area)
 
-    for a, b in ((paths[i], paths[j]) for i, j in _neighbours(list(places.values()))):
+    def differ(a: Path, b: Path) -> bool:
         with suppress(InputError):  # it fails where its objects are looked for
-            if (
-                share_much(a, b, lambda own: places[own].frame)
-                and _pixels_differ(a, b)
-                and share_much(a, b, footprint_of)
-            ):
-                return a, b
-    return None
+            frames_meet = share_much(a, b, lambda own: places[own].frame)
+            return frames_meet and _pixels_differ(a, b) and share_much(a, b, footprint_of)
+        return False
+
+    paths = list(places)
+    for i, j in _neighbours(list(places.values())) if len(paths) > 1 else ():
+        if differ(paths[i], paths[j]):
+            raise InputError(
+                f"{paths[i]} and {paths[j]} show the same ground with other pixels, as two dates "
+                "would. Predict each date on its own, or pass --mosaic to count an object that "
+                "both show once, or --no-mosaic to keep each scene's objects"
+            )
 
 
 def _pixels_differ(first: Path, second: Path) -> bool:
@@ -101,9 +102,7 @@ def _pixels_differ(first: Path, second: Path) -> bool:
 def _neighbours(places: Sequence[Place]) -> Iterator[tuple[int, int]]:
     crs = common_crs(places)
     frames = np.array([place.footprint(crs) for place in places])
-    near = [
-        place.on_the_map(place.frame.buffer(_SLACK, join_style="mitre"), crs) for place in places
-    ]
+    near = [own.on_the_map(own.frame.buffer(_SLACK, join_style="mitre"), crs) for own in places]
     return ((a, b) for a, b in shapely.STRtree(frames).query(near).T.tolist() if a < b)
 
 

@@ -62,7 +62,7 @@ class Network:
         def look(tile: Tile, fit: Fit, window: Window) -> Detections:
             shown = ground(tile[0]).expand_as(tile[0]).clone()
             cut(shown, window)[:] = cut(tile[0], window)
-            return self._within(*self._propose([(shown, fit)], lowest), tile, window)
+            return self._within(self._propose([(shown, fit)], lowest)[0], tile, window)
 
         firsts = self._propose([(tile[0], fit) for tile, fit in tiles], lowest)
         for (tile, fit), first in zip(tiles, firsts, strict=True):
@@ -76,7 +76,7 @@ class Network:
     def _propose(
         self, images: Sequence[tuple[Tensor, Fit]], threshold: float | None
     ) -> list[Detections]:
-        by_shape, found, views = defaultdict(list), {}, self.options.views
+        by_shape, found, views = defaultdict(list), dict[int, Detections](), self.options.views
         for row, (_, fit) in enumerate(images):
             by_shape[fit.shape].append(row)
         # One view's doubt about an object is part of its mean.
@@ -84,9 +84,8 @@ class Network:
         for shape, rows in by_shape.items():
             inputs = [resize(pad(images[row][0], *images[row][1].view), *shape) for row in rows]
             batch = torch.stack(inputs).to(self.device)
-            found |= zip(
-                rows, averaged(batch, views, run) if views > 1 else run(batch), strict=True
-            )
+            results = averaged(batch, views, run) if views > 1 else run(batch)
+            found |= zip(rows, results, strict=True)
         return [
             found[row].rescaled(fit.shape, fit.view).straightened(found[row], fit.aspect)
             for row, (_, fit) in enumerate(images)

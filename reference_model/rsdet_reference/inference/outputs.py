@@ -21,6 +21,10 @@ from rsdet_reference.inference.dota_results import task_1_files
 from rsdet_reference.inference.records import Record, Records, streamed
 from rsdet_reference.text import as_cell
 
+REPORT, TABLE, _COCO = "predictions.json", "predictions.csv", "predictions.coco.json"
+_DOTA = "predictions.dota.zip"
+FILES = REPORT, TABLE, _COCO, _DOTA
+
 _COLUMNS = "image class category_id score x1 y1 x2 y2 longitude latitude"
 _CORNERS = [f"corner{number}_{axis}" for number in range(1, 5) for axis in "xy"]
 
@@ -47,11 +51,15 @@ def csv_lines(images: Sequence[Record], oriented: bool, header: bool = True) -> 
             yield line([*names, found["category_id"], found["score"], *place])
 
 
-def write_report(path: Path, report: Record) -> None:
-    stream_json(path, report | {"images": map(streamed, report["images"])})
+def write_results(out: Path, report: Record, class_names: Sequence[str]) -> None:
+    """The files that can't grow as the images are done."""
+    stream_json(out / REPORT, report | {"images": map(streamed, report["images"])})
+    _write_coco(out / _COCO, report["images"])
+    if report["oriented"]:
+        _write_dota(out / _DOTA, report["images"], class_names)
 
 
-def write_coco_results(path: Path, images: Sequence[Record]) -> None:
+def _write_coco(path: Path, images: Sequence[Record]) -> None:
     def result(image: Record, found: Record) -> Record:
         x1, y1, x2, y2 = found["box"]
         ids = {"image_id": image["image_id"], "category_id": found["category_id"]}
@@ -62,7 +70,7 @@ def write_coco_results(path: Path, images: Sequence[Record]) -> None:
     stream_json(path, (result(image, found) for image in images for found in image["detections"]))
 
 
-def write_dota_results(path: Path, images: Sequence[Record], class_names: Sequence[str]) -> None:
+def _write_dota(path: Path, images: Sequence[Record], class_names: Sequence[str]) -> None:
     paths = [Path(image["image"]) for image in images]
     rows = (
         (Path(image["image"]), found["class"], found["score"], found["corners"])
@@ -93,11 +101,10 @@ def put_on_the_map(path: Path, records: Records, found: Detections, place: Place
         records.columns.update(zip(MEASURES, measured.T, strict=True))
     names = ("class", "category_id", "score", *MEASURES)
     shown = Records({name: records.columns[name] for name in names if name in records.columns})
+    geometries = chain.from_iterable(map(_geometries, rings))
     features = (
         {"type": "Feature", "geometry": geometry, "properties": properties}
-        for geometry, properties in zip(
-            chain.from_iterable(map(_geometries, rings)), shown, strict=True
-        )
+        for geometry, properties in zip(geometries, shown, strict=True)
     )
     stream_json(path, {"type": "FeatureCollection", "features": features})
     records.columns["centre"] = np.concatenate(centres)

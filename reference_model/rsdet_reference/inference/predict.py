@@ -1,48 +1,35 @@
 """Predicting on image files, and writing the results."""
 
-import hashlib
-import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import shapely
-import torch
 
 from rsdet_reference.console import progress_bar, say
 from rsdet_reference.data.dataset import Problem
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import GrowingFile, claimed, make_way, out_folder, refuse_to_replace
 from rsdet_reference.geo.layers import VectorLayer, read_polygons
-from rsdet_reference.geo.regions import holds, outlines_of
-from rsdet_reference.geo.zones import REACH, near_zones, region_of
-from rsdet_reference.imagery import open_scene
-from rsdet_reference.imagery.drawing import draw_detections, draw_region, save_picture
-from rsdet_reference.imagery.footprint import footprint_of
+from rsdet_reference.geo.map_boxes import on_one_map
 from rsdet_reference.imagery.opening import RASTER_SUFFIXES
 from rsdet_reference.inference import outputs
 from rsdet_reference.inference.detector import Detector
-from rsdet_reference.inference.journal import Journal
-from rsdet_reference.inference.maps import map_files, refuse_other_dates, remove_maps, write_maps
-from rsdet_reference.inference.merging import seam_margin
-from rsdet_reference.inference.records import Record, Records, packed
-from rsdet_reference.inference.scanning import ByTile
+from rsdet_reference.inference.job import Job
+from rsdet_reference.inference.journal import JOURNAL, Journal, earlier_journal
+from rsdet_reference.inference.maps import map_files, remove_maps, write_maps
+from rsdet_reference.inference.mosaic import refuse_other_dates
+from rsdet_reference.inference.records import Record
 from rsdet_reference.inference.sources import (
     Source,
     near_any_zone,
     read_sources,
     with_picture_names,
 )
-from rsdet_reference.models.weights import ModelCard
-from rsdet_reference.text import text_hash
 
 FORMAT_VERSION = 1
-_REPORT, _TABLE, _COCO = "predictions.json", "predictions.csv", "predictions.coco.json"
-_DOTA, _JOURNAL = "predictions.dota.zip", "predictions.partial.jsonl"
 
 PathLike = str | os.PathLike[str]
 
@@ -90,59 +77,40 @@ def predict_files(
         if mosaic is False:
             raise InputError("--zones counts each object once, so give it one date at a time")
     if mosaic is None:
-        refuse_other_dates(sources)
-    out, run = out_folder(out, "runs/predict"), _run_key(detector, card, thresholds, polygons)
+        refuse_other_dates(on_one_map({source.image: source.place for source in sources}))
+    out, oriented = out_folder(out, "runs/predict"), detector.oriented
+    job = Job(detector, card, thresholds, polygons, len(sources) > 1, out)
     with claimed(out):
-        journal = _earlier(out, run, sources) if resume else None
-        kept = {r["image"]: r["picture"] for r in journal.images.values()} if journal else {}
-        sources, resumed = with_picture_names(sources, out, kept), bool(journal)
-        journal, maps = journal or Journal(out / _JOURNAL, run), None
-        stamps = {s: _stamp(s.image) for s in sources}
-        done = {s: journal.images.get(stamps[s]) for s in sources}
-        _make_room(out, [s for s in sources if not done[s]], polygons, overwrite, resumed)
-        images: dict[Source, Record] = {s: r | {"image_id": s.id} for s, r in done.items() if r}
-        failures: list[str] = []
-        predict = partial(_predict, detector, card, thresholds, polygons, len(sources) > 1, out)
+        run = job.key()
+        earlier = earlier_journal(out, run, (own.image for own in sources)) if resume else None
+        journal = earlier or Journal(out / JOURNAL, run)
+        kept = {done["image"]: done["picture"] for done in journal.images.values()}
+        sources = with_picture_names(sources, out, kept)
+        left = [source for source in sources if source.stamp not in journal.images]
+        _make_room(out, left, polygons, overwrite, resumed=bool(earlier))
         journal.start()
         remove_maps(out)  # which would be out of date
-        outputs.write_csv(out / _TABLE, list(images.values()), oriented := detector.oriented)
-        table = GrowingFile(out / _TABLE)
+        outputs.write_csv(out / outputs.TABLE, [*_done(journal, sources).values()], oriented)
+        failures, maps, merge = list[str](), None, mosaic is not False
         try:
-            with progress_bar(quiet=len(sources) == 1) as bar:
-                left = [source for source in sources if not done[source]]
-                ahead = detector.ahead([source.image for source in left], thresholds)
-                for own in bar.track(left, description="Predicting"):
-                    tiles = next(ahead) or journal.tiles_of(stamps[own])
-                    try:
-                        images[own] = predict(own, stamps[own], tiles)
-                    except InputError as error:
-                        failures.append(str(error))
-                        continue
-                    journal.add(images[own])
-                    rows = outputs.csv_lines([images[own]], oriented, header=False)
-                    with suppress(PermissionError):  # a spreadsheet may have it open for now
-                        table.append(b"".join(rows))
-            images = {source: images[source] for source in sources if source in images}
-            maps = write_maps(
-                out, images, card.class_names, oriented, polygons, mosaic is not False
-            )
+            _predict_all(job, left, journal, failures)
+            images = _done(journal, sources)
+            maps = write_maps(out, images, card.class_names, oriented, polygons, merge)
         finally:  # also after Ctrl-C
+            records = list(_done(journal, sources).values())
             report = {
                 "format_version": FORMAT_VERSION,
                 "threshold": min(thresholds),
                 "thresholds": dict(zip(card.class_names, thresholds, strict=True)),
                 "oriented": oriented,
                 "run": run,
-                "complete": len(images) + len(failures) == len(sources),
+                "complete": len(records) + len(failures) == len(sources),
                 "map": maps,
-                "images": (records := [images[s] for s in sources if s in images]),
+                "images": records,
                 "failures": failures,
             }
-            outputs.write_report(out / _REPORT, report)
-            outputs.write_coco_results(out / _COCO, records)
-            if oriented:
-                outputs.write_dota_results(out / _DOTA, records, card.class_names)
-        outputs.write_csv(out / _TABLE, records, oriented)
+            outputs.write_results(out, report, card.class_names)
+        outputs.write_csv(out / outputs.TABLE, records, oriented)
         journal.path.unlink()
 
     off_the_map = [Path(str(image["image"])) for image in records if not image["geojson"]]
@@ -154,109 +122,42 @@ def predict_files(
     return PredictedFiles(out, failures, len(records), once, report)
 
 
-def _run_key(
-    detector: Detector, card: ModelCard, thresholds: list[float], zones: VectorLayer | None
-) -> str:
-    """Equal for calls that would give the same results."""
-    digest = hashlib.sha256()
-    if file := detector.file:
-        digest.update((file.with_suffix(".bin") if file.suffix == ".xml" else file).read_bytes())
-    if zones:
-        digest.update(repr((zones.crs, shapely.to_wkb(zones.shapes).tolist())).encode())
-    options = replace(
-        detector.options,
-        device=None,
-        precision=None,
-        trust=None,
-        bands=list(detector.options.bands or ()),
-    )
-    return text_hash(digest.hexdigest(), card.as_json(), thresholds, options)[:16]
+def _predict_all(job: Job, sources: list[Source], journal: Journal, failures: list[str]) -> None:
+    """Each result joins the journal and the table as it comes."""
+    table = GrowingFile(job.out / outputs.TABLE)
+    ahead = job.detector.ahead([source.image for source in sources], job.thresholds)
+    with progress_bar(quiet=not job.of_several) as bar:
+        for source in bar.track(sources, description="Predicting"):
+            tiles = next(ahead) or journal.tiles_of(source.stamp)
+            try:
+                journal.images[source.stamp] = image = job.predict(source, tiles)
+            except InputError as error:
+                failures.append(str(error))
+                continue
+            journal.add(image)
+            rows = outputs.csv_lines([image], job.detector.oriented, header=False)
+            with suppress(PermissionError):  # a spreadsheet may have it open for now
+                table.append(b"".join(rows))
 
 
-def _stamp(image: Path) -> str:
-    state = image.stat() if image.exists() else None
-    return text_hash(str(image), state and (state.st_size, state.st_mtime_ns))[:16]
-
-
-def _earlier(out: Path, run: str, sources: Sequence[Source]) -> Journal | None:
-    """What an earlier call has done, whether or not it came to its end."""
-    if (path := out / _JOURNAL).exists():
-        journal = Journal.read(path)
-    elif (out / _REPORT).exists():
-        refuse_to_replace([out / _REPORT])
-        report = json.loads((out / _REPORT).read_bytes(), object_hook=packed)
-        journal = Journal(path, report["run"])
-        journal.images = {image["stamp"]: image for image in report["images"]}
-    else:
-        return None
-    remedy = "repeat that command with --resume, or choose another --out"
-    if journal.run != run:
-        raise InputError(f"{out} holds predictions by other weights or options; {remedy}")
-    if others := {r["image"] for r in journal.images.values()} - {str(s.image) for s in sources}:
-        raise InputError(
-            f"{out} holds predictions for other images, such as {min(others)}; {remedy}"
-        )
-    return journal
+def _done(journal: Journal, sources: Sequence[Source]) -> dict[Source, Record]:
+    """In their order, and with their ids of today, since new images may have shifted those."""
+    done = (source for source in sources if source.stamp in journal.images)
+    return {source: journal.images[source.stamp] | {"image_id": source.id} for source in done}
 
 
 def _make_room(
     out: Path, sources: Sequence[Source], zones: VectorLayer | None, overwrite: bool, resumed: bool
 ) -> None:
     """Settle what becomes of the files whose names this call needs, before any work is done."""
-    files = [out / name for name in (_REPORT, _TABLE, _COCO, _DOTA, *map_files(zones))]
+    files = [out / name for name in (*outputs.FILES, *map_files(zones))]
     files += [out / own for s in sources for own in (s.picture, s.picture.with_suffix(".geojson"))]
     if overwrite:
         make_way(files)
     elif resumed:
         refuse_to_replace(files)
-    elif file := next(filter(Path.exists, [out / _JOURNAL, *files]), None):
+    elif file := next(filter(Path.exists, [out / JOURNAL, *files]), None):
         raise InputError(
             f"{out} holds {file.relative_to(out)} already; replace it with --overwrite, go on with "
             "an interrupted command with --resume, or choose another --out"
         )
-
-
-def _predict(
-    detector: Detector,
-    card: ModelCard,
-    thresholds: list[float],
-    zones: VectorLayer | None,
-    has_seams: bool,
-    out: Path,
-    source: Source,
-    stamp: str,
-    tiles: ByTile,
-) -> Record:
-    layer = source.picture.with_suffix(".geojson")
-    with open_scene(source.image) as scene:
-        region = region_of(zones, scene.place, scene.name) if zones else None
-        tile = detector.tile_for(scene)
-        if zones and has_seams and scene.place:
-            # The fragments beside a zone say where the objects that a seam cuts have their centres.
-            data = footprint_of(source.image, near := near_zones(zones, scene.place))
-            found = detector.run(scene, thresholds, tiles, region | (near - data.buffer(-REACH)))
-            inner = data.buffer(-seam_margin(max(tile or scene.shape)))
-            kept = holds(region, found) | ~shapely.covers(inner, outlines_of(found))
-            found = found.select(torch.from_numpy(kept))
-        else:
-            found = detector.run(scene, thresholds, tiles, region)
-        if card.bands.for_scene(scene, detector.options.bands).is_dark(scene):
-            say(f"{scene.name} is far darker than the training images. Is it in another unit?")
-        picture, place = draw_detections(scene, found, detector.class_names), scene.place
-    if region is not None:
-        draw_region(picture, region, scene.whole)
-    (out / source.picture).parent.mkdir(parents=True, exist_ok=True)
-    save_picture(picture, out / source.picture)
-    detections = Records.of(found, card)
-    placed = place is not None and outputs.put_on_the_map(out / layer, detections, found, place)
-    return {
-        "image": str(source.image),
-        "image_id": source.id,
-        "stamp": stamp,
-        "picture": source.picture.as_posix(),
-        "geojson": layer.as_posix() if placed else None,
-        "width": scene.width,
-        "height": scene.height,
-        "tile": tile[1] if tile else 0,
-        "detections": detections,
-    }

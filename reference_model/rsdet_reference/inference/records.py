@@ -16,7 +16,7 @@ _AT_ONCE = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    columns: dict[str, np.ndarray]  # read from JSON, an image without detections has none
+    columns: dict[str, np.ndarray]
 
     @classmethod
     def of(cls, found: Detections, card: ModelCard) -> "Records":
@@ -32,7 +32,7 @@ class Records:
         return cls(columns)
 
     def __len__(self) -> int:
-        return len(self.columns.get("score", ()))
+        return len(self.columns["score"])
 
     def __iter__(self) -> Iterator[Record]:
         for start in range(0, len(self), _AT_ONCE):
@@ -44,13 +44,13 @@ class Records:
         """The (N, 4, 2) corners, also of upright boxes."""
         if "corners" in self.columns:
             return self.columns["corners"]
-        return self.columns.get("box", np.zeros((0, 4)))[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+        return self.columns["box"].reshape(-1, 4)[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
 
 
 def packed(record: Record) -> Record:
     """An `object_hook` for JSON, which puts each image's detections into columns."""
     if isinstance(found := record.get("detections"), list):
-        names = found[0] if found else ()
+        names = found[0] if found else ("box", "score", "class")
         kinds = {name: object if name in ("class", "category_id") else float for name in names}
         columns = {name: np.array([own[name] for own in found], kinds[name]) for name in names}
         record["detections"] = Records(columns)

@@ -55,9 +55,8 @@ def scan(
 
     with open_scene(scene) as opened:
         grid = tile_grid(*opened.shape, tile, overlap)
-        return merge_tiles(
-            grid, scan_tiles(windows_on(None, grid), read, detect_on_data, batch, {})
-        )
+        found = scan_tiles(windows_on(None, grid), read, detect_on_data, batch, {})
+    return merge_tiles(grid, found)
 
 
 def scan_tiles(

@@ -19,7 +19,7 @@ from rsdet_reference.geo.place import Place
 from rsdet_reference.geo.zones import near_zones
 from rsdet_reference.imagery.header import read_header
 from rsdet_reference.models.weights import ModelCard
-from rsdet_reference.text import folded
+from rsdet_reference.text import folded, text_hash
 
 _SUFFIX = "_boxes"
 _LONGEST_STEM = 200  # bytes; file systems take 255, and a partial file's name adds to it
@@ -29,11 +29,16 @@ class Source(NamedTuple):
     image: Path
     id: int | str | None  # for COCO results
     picture: Path  # within the folder of the results; until it is named, its subfolder
+    stamp: str  # which changes with the file
+    place: Place | None
 
-    def place(self) -> Place | None:
+    @classmethod
+    def of(cls, image: Path, id: int | str | None, folder: Path) -> "Source":
+        state, place = image.stat() if image.exists() else None, None
         with suppress(InputError, OSError):  # it fails where its pixels are needed
-            return read_header(self.image).place
-        return None
+            place = read_header(image).place
+        stamp = text_hash(str(image), state and (state.st_size, state.st_mtime_ns))[:16]
+        return cls(image, id, folder, stamp, place)
 
 
 def read_sources(paths: Sequence[Path], card: ModelCard) -> tuple[list[Source], ModelCard]:
@@ -44,13 +49,13 @@ def read_sources(paths: Sequence[Path], card: ModelCard) -> tuple[list[Source], 
         folders = _images_with_their_folders(paths)
         numbers = {int(image.stem): image for image in folders if image.stem.isdecimal()}
         ids = list(numbers) if len(numbers) == len(folders) else range(1, len(folders) + 1)
-        return list(map(Source, folders, ids, folders.values())), card
+        return list(map(Source.of, folders, ids, folders.values())), card
     if len(paths) > 1:
         raise InputError("a COCO JSON file gives the images' ids, so it must be the only source")
     data = read_dataset(paths[0], splits="none", label_size="real")
     for note in data.notes:
         say(note)
-    return [Source(s.path, s.id, Path()) for s in data.samples], _with_ids_of(data, card)
+    return [Source.of(s.path, s.id, Path()) for s in data.samples], _with_ids_of(data, card)
 
 
 def _images_with_their_folders(paths: Sequence[Path]) -> dict[Path, Path]:
@@ -74,9 +79,7 @@ def _images_with_their_folders(paths: Sequence[Path]) -> dict[Path, Path]:
 
 def near_any_zone(sources: Sequence[Source], zones: VectorLayer) -> list[Source]:
     """Without the scenes away from all zones. Images without a place stay, to fail in turn."""
-    places = {source: source.place() for source in sources}
-    placed = {source: place for source, place in places.items() if place}
-    if not placed:
+    if not (placed := {source: source.place for source in sources if source.place}):
         raise InputError(f"--zones needs rasters with a CRS, and {sources[0].image} has none")
     outside = {source for source, place in placed.items() if near_zones(zones, place).is_empty}
     if not any(len(zones.areas_on(place)[0]) for place in placed.values()):
@@ -98,15 +101,16 @@ def with_picture_names(
         return str(path).casefold()
 
     root, named = out.resolve(), []
-    taken = {name(image.parent.resolve() / image.stem) for image, _, _ in sources}
+    taken = {name(own.image.parent.resolve() / own.image.stem) for own in sources}
     taken |= {name((root / picture).with_suffix("")) for picture in kept.values()}
-    for image, number, folder in sources:
+    for source in sources:
+        image, folder = source.image, source.picture
         stem = os.fsencode(image.stem)[:_LONGEST_STEM].decode(errors="ignore") + _SUFFIX
         stems = (f"{stem}{n if n > 1 else ''}" for n in count(1))
         free = next(stem for stem in stems if name(root / folder / stem) not in taken)
         taken.add(name(root / folder / free))
         new = folder / (free + (".png" if image.suffix.lower() == ".png" else ".jpg"))
-        named.append(Source(image, number, Path(kept.get(str(image), new))))
+        named.append(source._replace(picture=Path(kept.get(str(image), new))))
     return named
 
 
