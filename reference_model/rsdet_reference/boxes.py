@@ -16,7 +16,7 @@ from torchvision.ops import batched_nms, box_iou
 from rsdet_reference import polygons
 
 AREA_LIMITS = (32.0**2, 96.0**2)  # COCO's, between small, medium and large
-_ENOUGH = 0.3  # of an object, for a window to show it
+ENOUGH = 0.3  # of an object, for a window, a region or a scene to show it
 _AT_ONCE = 5_000  # boxes
 
 Own = TypeVar("Own", bound="Shapes")
@@ -131,7 +131,7 @@ class Shapes:
         most = hulls.minimum(_like(hulls, [width, height])).prod(dim=1)
         if whole.corners is not None:
             most = most * whole.areas() / hulls.prod(dim=1)
-        return parts.select((shown > _ENOUGH * most).nonzero()[:, 0])
+        return parts.select((shown > ENOUGH * most).nonzero()[:, 0])
 
     def centres(self) -> Tensor:
         return self.outlines().mean(dim=1)

@@ -23,7 +23,6 @@ from rsdet_reference.imagery.drawing import draw_boxes, draw_region, preview, sa
 from rsdet_reference.imagery.lettering import lettering_of
 from rsdet_reference.imagery.tiles import pieces_of
 
-_WINDOW = 1024
 _COLUMNS, _PICTURES, _SIDE, _CAPTION = 4, 16, 480, 20
 
 
@@ -78,7 +77,7 @@ def _decode_all(samples: Sequence[Sample]) -> tuple[Counter[str], dict[Sample, s
         for sample in bar.track(samples, description="Opening the images"):
             try:
                 with open_scene(sample.path) as scene:
-                    for window in pieces_of(scene.shape, _WINDOW):
+                    for window in pieces_of(scene.shape):
                         scene.read(window)
                     kinds[f"{scene.bands} × {scene.dtype}"] += 1
             except InputError as error:

@@ -11,7 +11,7 @@ import shapely
 import torch
 from torch import Tensor
 
-from rsdet_reference.boxes import Objects
+from rsdet_reference.boxes import ENOUGH, Objects
 from rsdet_reference.errors import InputError
 from rsdet_reference.geo.place import Place
 from rsdet_reference.geo.regions import Region, holds, outlines_of, without
@@ -19,7 +19,6 @@ from rsdet_reference.imagery.footprint import footprint_of
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
-_ENOUGH = 0.3  # of an object, for training to take it as one
 _ROUNDING = 0.05  # pixels
 
 
@@ -102,7 +101,7 @@ class Sample:
         inside = shapely.covers(wider, outlines) if whole else holds(region, self.labelled)[rows]
         if not whole:
             shown = shapely.area(shapely.intersection(outlines[~inside], region))
-            inside[~inside] = shown > _ENOUGH * shapely.area(outlines[~inside])
+            inside[~inside] = shown > ENOUGH * shapely.area(outlines[~inside])
         cut = ~inside & ~self.ignore[rows].numpy()
         return replace(
             self,

@@ -12,7 +12,7 @@ from rsdet_reference.geo.measures import MEASURES, measures
 from rsdet_reference.geo.place import WGS84, Place, crs_named, unwrapped
 from rsdet_reference.geo.regions import Region
 
-_AT_ONCE = 50_000  # boxes; a million polygons would take gigabytes
+AT_ONCE = 50_000  # boxes; a million polygons would take gigabytes
 
 
 class Mapped(NamedTuple):
@@ -48,7 +48,7 @@ def write_boxes(
     """Each scene has its (N, 4, 2) corners in pixels. Their size on the ground joins `columns`."""
     crs, shapes, sizes = common_crs([place for place, _ in scenes]), [], []
     for place, corners in scenes:
-        for own in np.array_split(corners, len(corners) // _AT_ONCE + 1):
+        for own in np.array_split(corners, len(corners) // AT_ONCE + 1):
             rings = place.in_crs(own, crs)
             rings = unwrapped(rings) if crs.is_geographic else rings
             shapes.append(shapely.to_wkb(shapely.polygons(rings)))

@@ -11,12 +11,11 @@ from shapely.affinity import translate
 from rsdet_reference.console import say
 from rsdet_reference.files import writing
 from rsdet_reference.geo.layers import VectorLayer, as_text, write_layer
-from rsdet_reference.geo.map_boxes import Mapped
+from rsdet_reference.geo.map_boxes import AT_ONCE, Mapped
 from rsdet_reference.geo.place import Place
 from rsdet_reference.geo.regions import NUDGE, Region
 from rsdet_reference.text import as_cell
 
-_AT_ONCE = 100_000  # points
 REACH = 64  # pixels
 
 
@@ -69,8 +68,8 @@ def _centred_in(zones: VectorLayer, scene: Mapped) -> Iterator[tuple[np.ndarray,
     # The box around an object's parts may have its centre beyond this scene.
     rows, areas = zones.areas_on(scene.place.padded(REACH))
     centres = scene.corners.mean(axis=1) + REACH + NUDGE
-    for start in range(0, len(centres), _AT_ONCE):
-        points = shapely.STRtree(shapely.points(centres[start : start + _AT_ONCE]))
+    for start in range(0, len(centres), AT_ONCE):
+        points = shapely.STRtree(shapely.points(centres[start : start + AT_ONCE]))
         which, inside = points.query(areas, "contains")
         yield start + inside, rows[which]
 

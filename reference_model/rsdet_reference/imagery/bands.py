@@ -11,10 +11,9 @@ from rsdet_reference.errors import InputError
 from rsdet_reference.imagery.nodata import missing, no_data, telling
 from rsdet_reference.imagery.opening import ImageLike, open_scene
 from rsdet_reference.imagery.scene import ArrayScene, Scene, Window
-from rsdet_reference.imagery.tiles import pieces_of
+from rsdet_reference.imagery.tiles import PIECE, pieces_of
 
 _PERCENTILES = (0.1, 99.9)
-_SEARCH_SIDE = 1024
 _FAR = 20  # values that are off by this factor are in another unit
 
 
@@ -175,7 +174,7 @@ def sample_values(scene: Scene, chosen: Sequence[int]) -> list[np.ndarray]:
     ]
     shown = [_with_data(scene, window) for window in windows]
     if not any(patch.size for patch in shown):  # the data may be a narrow strip
-        tiles = (_with_data(scene, own) for own in pieces_of(scene.shape, _SEARCH_SIDE))
+        tiles = (_with_data(scene, own) for own in pieces_of(scene.shape))
         shown = [next((own for own in tiles if own.size), shown[0])]
     pixels = np.concatenate(shown, axis=1)[[band - 1 for band in chosen]]
     return [band[~missing(band, scene.nodata)] for band in pixels]
@@ -206,7 +205,7 @@ def ends_in_a_mask(scene: Scene) -> bool:
 
 
 def _shows_anything(scene: Scene) -> bool:
-    return bool(scene.overview(max(scene.shape) // _SEARCH_SIDE + 1, [scene.bands]).any())
+    return bool(scene.overview(max(scene.shape) // PIECE + 1, [scene.bands]).any())
 
 
 def _check_choice(chosen: Sequence[int], scene: Scene) -> None:

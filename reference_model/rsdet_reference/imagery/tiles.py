@@ -5,6 +5,8 @@ from rsdet_reference.imagery.scene import Shape, Window
 
 Grid = list[list[Window]]
 
+PIECE = 1024  # the side of what is read at once
+
 
 def check_overlap(tile: int, overlap: int) -> None:
     if not 0 <= overlap < tile:
@@ -27,6 +29,6 @@ def tile_grid(height: int, width: int, tile: int | Shape, overlap: int | None = 
     return [[Window(left, top, *sides) for left in lefts] for top in starts(height, high)]
 
 
-def pieces_of(shape: Shape, side: int | Shape) -> list[Window]:
+def pieces_of(shape: Shape, side: int | Shape = PIECE) -> list[Window]:
     """For reading all of a scene in little memory."""
     return [window for row in tile_grid(*shape, side, 0) for window in row]

@@ -15,6 +15,7 @@ from shapely.geometry.polygon import orient
 
 from rsdet_reference.boxes import Detections
 from rsdet_reference.files import stream_json, writing
+from rsdet_reference.geo.map_boxes import AT_ONCE
 from rsdet_reference.geo.measures import MEASURES, measures
 from rsdet_reference.geo.place import Place, unwrapped
 from rsdet_reference.inference.dota_results import task_1_files
@@ -27,8 +28,6 @@ FILES = REPORT, TABLE, _COCO, _DOTA
 
 _COLUMNS = "image class category_id score x1 y1 x2 y2 longitude latitude"
 _CORNERS = [f"corner{number}_{axis}" for number in range(1, 5) for axis in "xy"]
-
-_AT_ONCE = 50_000  # boxes on their way to the map
 
 
 def write_csv(path: Path, images: Sequence[Record], oriented: bool) -> None:
@@ -90,7 +89,7 @@ def put_on_the_map(path: Path, records: Records, found: Detections, place: Place
     if place.in_degrees(np.array([[place.width / 2, place.height / 2]])) is None:
         return False
     rings, centres = [], []
-    for corners in (own.double().numpy() for own in found.outlines().split(_AT_ONCE)):
+    for corners in (own.double().numpy() for own in found.outlines().split(AT_ONCE)):
         points = place.in_degrees(np.hstack([corners, corners.mean(axis=1, keepdims=True)]))
         if points is None:
             return False

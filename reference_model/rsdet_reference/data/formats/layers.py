@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
+from rsdet_reference.boxes import ENOUGH
 from rsdet_reference.config import ReadingOptions
 from rsdet_reference.console import progress_bar
 from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels
@@ -35,7 +36,6 @@ from rsdet_reference.imagery.footprint import footprint_of
 from rsdet_reference.imagery.header import read_header
 
 AS_JSON = rb'"Feature(Collection)?"'
-_SLIVER = 0.3  # an object of which a scene shows less may be found or missed there
 
 
 def find(tree: Tree) -> list[Path]:
@@ -160,7 +160,7 @@ def _objects(
     kept = np.flatnonzero(shown > np.where(cut, 0.5, 0))  # a reprojected edge is not exact
     points, owners = shapely.get_coordinates(shapely.convex_hull(shapes[kept]), return_index=True)
     values, ends = points.round(3).ravel().tolist(), 2 * np.cumsum(np.bincount(owners))
-    slivers = (shown < _SLIVER * whole)[kept].tolist()
+    slivers = (shown < ENOUGH * whole)[kept].tolist()  # which may be found or missed
     for row, start, end, sliver in zip(rows[which[kept]], [0, *ends], ends, slivers, strict=False):
         yield row, Annotation.outlined(values[start:end], names[row]).difficult_if(sliver)
 

@@ -13,8 +13,8 @@ from rsdet_reference.data.dataset import Sample, Split
 from rsdet_reference.geo.ground import Ground
 from rsdet_reference.geo.regions import Region
 
+ONE_IN: dict[Split, int] = {"test": 5, "val": 10}  # of the blocks or images, for each split
 _LEAST_BLOCKS = 10
-_EVERY: dict[Split, int] = {"test": 5, "val": 10}  # one block in so many
 _MARGIN = 0.1  # of a held-out object's side, so that it stays held out when its box is corrected
 
 _Block = tuple[Region, np.ndarray]  # with the rows of its objects
@@ -86,7 +86,7 @@ def _chosen(
     uses, free = Counter(label for own in classes for label in own), set(range(len(blocks)))
     chosen: dict[Split, list[_Block]] = {}
     for split in splits:
-        every, own = _EVERY[split], chosen.setdefault(split, [])
+        every, own = ONE_IN[split], chosen.setdefault(split, [])
         for _, index in sorted(((index - every // 2) % every, index) for index in free):
             if len(own) < len(blocks) // every and all(uses[c] > 1 for c in classes[index]):
                 own.append(blocks[index])

@@ -5,12 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from rsdet_reference.data.dataset import SPLITS, Dataset, Sample, Split
-from rsdet_reference.data.splits.blocks import with_blocks
+from rsdet_reference.data.splits.blocks import ONE_IN, with_blocks
 from rsdet_reference.data.splits.image_groups import Groups, image_groups, versions
 from rsdet_reference.geo.ground import Ground
 from rsdet_reference.text import text_hash
-
-_SHARES: dict[Split, float] = {"test": 0.2, "val": 0.1}
 
 
 def complete_split(data: Dataset, holdout: bool) -> Dataset:
@@ -27,7 +25,7 @@ def complete_split(data: Dataset, holdout: bool) -> Dataset:
     total, changed = sum(_objects_in(group) for _, group in groups), dict[Sample, Sample]()
     free: dict[str, list[Sample]] = defaultdict(list)
     for name, group in groups:
-        is_large = any(s.place for s in group) and _objects_in(group) > _SHARES["val"] * total
+        is_large = any(s.place for s in group) and _objects_in(group) > total / ONE_IN["val"]
         if is_large and (cut := with_blocks(group, wanted)):
             changed |= cut
         else:
@@ -86,7 +84,7 @@ def _drawn(kin: Mapping[str, list[Sample]], split: Split, most: float) -> set[st
         return {label for sample in kin[name] for label in sample.labels.tolist()}
 
     lots = {name: int(text_hash(split, name)[:12], 16) / 16**12 for name in kin}
-    order, share = sorted(kin, key=lots.__getitem__), _SHARES[split]
+    order, share = sorted(kin, key=lots.__getitem__), 1 / ONE_IN[split]
     count = sum(value < share for value in lots.values())
     # In a tiny dataset, chance must leave neither a class untrained nor this split empty.
     uses, drawn = Counter(label for name in kin for label in classes(name)), set[str]()
