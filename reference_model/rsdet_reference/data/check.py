@@ -132,7 +132,6 @@ def _contact_sheet(data: Dataset, samples: Sequence[Sample]) -> Image.Image:
         left, top = column * _SIDE, row * (_SIDE + _CAPTION)
         sheet.paste(picture, (left, top + _CAPTION))
         caption = f"{sample.split}: {sample.path.name[:50]}"
-        ImageDraw.Draw(sheet).text(
-            (left, top + 3), caption, "black", lettering_of(caption).font(12)
-        )
+        font = lettering_of(caption).font(12)
+        ImageDraw.Draw(sheet).text((left, top + 3), caption, "black", font)
     return sheet

@@ -59,13 +59,11 @@ class Bands:
         assert self.chosen
         pixels = scene.read(window)
         absent = no_data(scene, window, pixels, alpha=scene.bands not in self.chosen)
-        image = self.prepare(pixels, scene.nodata)
+        image = self._scaled(pixels[[band - 1 for band in self.chosen]], scene.nodata)
         return (image.masked_fill(torch.from_numpy(absent), 0) if absent.any() else image), absent
 
-    def prepare(self, pixels: np.ndarray, nodata: float | None = None) -> Tensor:
-        """A model's channels: uint8, or floats that lie mostly in 0..1. Follows `for_scene`."""
-        assert self.chosen
-        pixels = pixels[[band - 1 for band in self.chosen]]
+    def _scaled(self, pixels: np.ndarray, nodata: float | None) -> Tensor:
+        """A model's channels: uint8, or floats that lie mostly in 0..1."""
         if self.low:
             low, high = np.array([self.low, self.high], np.float32)[..., None, None]
             scaled = (np.where(missing(pixels, nodata), low, pixels) - low) / (high - low)

@@ -6,7 +6,6 @@ input its shape, so this works with an exported file too.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from rsdet_reference.boxes import Detections
 from rsdet_reference.imagery import Window
@@ -20,25 +19,22 @@ _PART = 0.56  # of a side; two that overlap by a fifth cover it
 _SMALLEST_PART = 16  # pixels
 
 
-@dataclass(frozen=True)
-class Crowds:
-    queries: int
-    threshold: float
-
-    def completed(
-        self, found: Detections, window: Window, look: Callable[[Window], Detections]
-    ) -> Detections:
-        """`found` is the first look at a window. Boxes are always in their window's own pixels."""
-        part = math.ceil(_PART * window.height), math.ceil(_PART * window.width)
-        if self._count(found) * QUERIES_FOR_AN_OBJECT < self.queries or max(part) < _SMALLEST_PART:
-            return found
-        grid, by_part = tile_grid(window.height, window.width, part), {}
-        for own in (own for row in grid for own in row):
-            placed = own._replace(left=window.left + own.left, top=window.top + own.top)
-            by_part[own] = self.completed(look(placed), placed, look)
-        again = merge_tiles(grid, by_nearest_tile(grid, by_part))
-        # Unless queries were short after all, the look that had the whole context is the better.
-        return again if self._count(again) > _GAIN * self._count(found) else found
-
-    def _count(self, found: Detections) -> int:
-        return int((found.scores >= self.threshold).sum())
+def completed(
+    found: Detections,
+    window: Window,
+    look: Callable[[Window], Detections],
+    queries: int,
+    likely: float,
+) -> Detections:
+    """`found` is the first look at a window. Boxes are always in their window's own pixels."""
+    count = int((found.scores >= likely).sum())
+    part = math.ceil(_PART * window.height), math.ceil(_PART * window.width)
+    if count * QUERIES_FOR_AN_OBJECT < queries or max(part) < _SMALLEST_PART:
+        return found
+    grid, by_part = tile_grid(window.height, window.width, part), {}
+    for own in (own for row in grid for own in row):
+        placed = own._replace(left=window.left + own.left, top=window.top + own.top)
+        by_part[own] = completed(look(placed), placed, look, queries, likely)
+    again = merge_tiles(grid, by_nearest_tile(grid, by_part))
+    # Unless queries were short after all, the look that had the whole context is the better.
+    return again if int((again.scores >= likely).sum()) > _GAIN * count else found

@@ -17,7 +17,7 @@ from rsdet_reference.imagery import Shape, Window
 from rsdet_reference.imagery.nodata import on_data
 from rsdet_reference.imagery.scene import cut
 from rsdet_reference.imagery.sizing import as_floats, ground_of, pad, resize
-from rsdet_reference.inference.crowds import Crowds
+from rsdet_reference.inference.crowds import completed
 from rsdet_reference.inference.scanning import Tile
 from rsdet_reference.inference.views import averaged
 from rsdet_reference.models import DetectionModel
@@ -57,7 +57,7 @@ class Network:
     ) -> Iterator[Detections]:
         """In each tile's own pixels. From the score `likely` on, a box takes up a query."""
         lowest = min(*thresholds, likely) if thresholds else None
-        crowds, ground = Crowds(self.model.config.queries, likely), cache(ground_of)
+        queries, ground = self.model.config.queries, cache(ground_of)
 
         def look(tile: Tile, fit: Fit, window: Window) -> Detections:
             shown = ground(tile[0]).expand_as(tile[0]).clone()
@@ -68,7 +68,7 @@ class Network:
         for (tile, fit), first in zip(tiles, firsts, strict=True):
             whole = Window(0, 0, *tile[1].shape[::-1])
             first = self._within(first, tile, whole)
-            found = crowds.completed(first, whole, partial(look, tile, fit))
+            found = completed(first, whole, partial(look, tile, fit), queries, likely)
             found = found.select(found.reach(thresholds)) if thresholds else found
             yield found.rescaled(tile[1].shape, fit.tile)
 

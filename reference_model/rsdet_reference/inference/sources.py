@@ -62,16 +62,14 @@ def _images_with_their_folders(paths: Sequence[Path]) -> dict[Path, Path]:
     """For each image the folder of its picture, which mirrors the source's tree."""
     found: dict[Path, tuple[Path, Path]] = {}
     for path in paths:
-        if not path.is_dir():
-            if not is_our_picture(path):  # which a shell's *.jpg would bring along
-                found.setdefault(path.parent.resolve() / path.name, (path, Path()))
-            continue
-        top = Path(path.resolve().name if len(paths) > 1 else "")
-        if not (images := [own for own in Tree(path).paths("image") if not is_our_picture(own)]):
+        images = Tree(path).paths("image") if path.is_dir() else [path]
+        images = [own for own in images if not is_our_picture(own)]  # also from a shell's *.jpg
+        if path.is_dir() and not images:
             raise InputError(f"{path} holds no images; give the folder that they lie in")
+        top = Path(path.resolve().name if path.is_dir() and len(paths) > 1 else "")
         for image in images:
-            place = image, top / image.parent.relative_to(path)
-            found.setdefault(image.parent.resolve() / image.name, place)
+            folder = (top / image.relative_to(path)).parent
+            found.setdefault(image.parent.resolve() / image.name, (image, folder))
     if not found:
         raise InputError("give images or folders of images, and not pictures that rsdet drew")
     return dict(found.values())

@@ -101,9 +101,8 @@ class Labels:
             self.problems[what].append(name)
 
     def note_damage(self, file: Path | str) -> None:
-        self.note(
-            "Took the upright box where the polygon or rotated box beside it is damaged", file
-        )
+        what = "Took the upright box where the polygon or rotated box beside it is damaged"
+        self.note(what, file)
 
     def note_missing(self, what: str, file: Path | str, split: Split | None) -> None:
         """For an image that a split should have."""

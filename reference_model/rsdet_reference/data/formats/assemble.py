@@ -20,15 +20,15 @@ _UPRIGHT = 0.999  # a rectangle that fills this much of its hull is upright but 
 
 
 def assemble(labels: Labels, format: str, label_size: LabelSize | None) -> Dataset:
-    classes, entries = labels.classes or _named_classes(labels), labels.entries
-    if not labels.classes:  # so that rows which differ only in a name's case are repeats
-        index = {folded(name): label for label, name in enumerate(classes.values())}
-        entries = [_with_labels(entry, index) for entry in entries]
+    if not labels.classes:  # first, so that rows which differ only in a name's case are repeats
+        _number_the_classes(labels)
+    entries = labels.entries
     headers = [_header(labels, entry) for entry in entries]
     kept = [fitted(labels, e, h.shape, label_size) for e, h in zip(entries, headers, strict=True)]
     if label_size != "real":
-        rows = without_other_units(labels, entries, kept)
-        entries, headers, kept = ([own[row] for row in rows] for own in (entries, headers, kept))  # type: ignore[assignment]
+        in_pixels = without_other_units(labels, kept)
+        entries, headers = [entries[row] for row in in_pixels], [headers[row] for row in in_pixels]
+        kept = [kept[row] for row in in_pixels]
 
     # Three tensors in all, since making small ones would take most of the time.
     flat, counts = [a for annotations in kept for a in annotations], list(map(len, kept))
@@ -61,7 +61,8 @@ def assemble(labels: Labels, format: str, label_size: LabelSize | None) -> Datas
         )
     ]
     problems = [Problem(*item) for item in labels.problems.items()]
-    names, ids, own_split = list(classes.values()), list(classes), any(e.split for e in entries)
+    names, ids = list(labels.classes.values()), list(labels.classes)
+    own_split = any(entry.split for entry in entries)
     return Dataset(labels.path, format, names, ids, samples, problems, own_split, labels.missing)
 
 
@@ -86,18 +87,14 @@ def _corners(
     return [own if image in rotated else None for image, own in enumerate(corners.split(counts))]
 
 
-def _named_classes(labels: Labels) -> dict[int, str]:
+def _number_the_classes(labels: Labels) -> None:
     """In the order of the alphabet, from 1. Names that differ only in case are one class."""
     spellings = {str(a.label) for entry in labels.entries for a in entry.annotations}
     names = {folded(name): name for name in sorted(spellings)}
-    return {number: names[key] for number, key in enumerate(sorted(names), start=1)}
-
-
-def _with_labels(entry: Entry, index: dict[str, int]) -> Entry:
-    annotations = [
-        Annotation(a.box, index[folded(a.label)], a.ignore, a.corners) for a in entry.annotations
-    ]
-    return entry._replace(annotations=annotations)
+    index = {key: label for label, key in enumerate(sorted(names))}
+    labels.classes = {label + 1: names[key] for key, label in index.items()}
+    for own in (entry.annotations for entry in labels.entries):
+        own[:] = [Annotation(a.box, index[folded(a.label)], a.ignore, a.corners) for a in own]
 
 
 def _header(labels: Labels, entry: Entry) -> Header:

@@ -45,9 +45,8 @@ def _might_be(name: str, values: Sequence[str]) -> bool:
     """It sorts the features by a few words, or by anything if its name is akin to a class's."""
     akin, filled = _AKIN.search(folded(name)), list(filter(None, values))
     kinds = {value for value in filled if akin or value[0].isalpha()}
-    return _is_mostly_filled(values) and 1 < len(kinds) <= max(
-        (len(filled) + 1) / 2, _FEW * bool(akin)
-    )
+    most = max((len(filled) + 1) / 2, _FEW if akin else 0)
+    return _is_mostly_filled(values) and 1 < len(kinds) <= most
 
 
 def _is_mostly_filled(values: Sequence[str]) -> bool:

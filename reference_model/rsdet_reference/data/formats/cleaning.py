@@ -72,13 +72,11 @@ def _frame(
     )
 
 
-def without_other_units(
-    labels: Labels, entries: Sequence[Entry], kept: Sequence[Sequence[Annotation]]
-) -> list[int]:
+def without_other_units(labels: Labels, kept: Sequence[Sequence[Annotation]]) -> list[int]:
     """The rows of the entries that are in pixels. A few others are slips, and many a doubt."""
     if len(labels.strays) > max(2, sum(map(len, kept)) / 2):
         raise _other_unit(labels.strays[0], f"and of many others {_OUTSIDE}")
-    causes = {}
+    entries, causes = labels.entries, {}
     for row, (entry, own) in enumerate(zip(entries, kept, strict=True)):
         if own and all(_area(a.box) < 1 for a in own):
             causes[row] = "are all smaller than a pixel, as shares of the image would be"

@@ -49,10 +49,9 @@ def _annotations(file: Path, element: Element, image: Path, labels: Labels) -> l
     found = []
     for shape in element:
         if shape.tag in _WITH_AN_AREA:
+            difficult = shape.findtext("attribute[@name='difficult']")
             try:
-                own = _annotation(shape).difficult_if(
-                    shape.findtext("attribute[@name='difficult']")
-                )
+                own = _annotation(shape).difficult_if(difficult)
             except (KeyError, ValueError) as error:
                 place = f"{file}, line {shape.sourceline}"
                 raise InputError(f"{place}: <{shape.tag}>{cause_of(error)}") from error

@@ -93,9 +93,8 @@ class Tree:
                     continue
                 yield folder / name, own[0][1], own[0][2] or folder_split
                 for _, file, _ in own[1:]:
-                    labels.note(
-                        "Left out label files whose image has a nearer or earlier one", file
-                    )
+                    what = "Left out label files whose image has a nearer or earlier one"
+                    labels.note(what, file)
 
     def _by_nearness(self, home: Path, below: dict[Path, list[Path]]) -> Iterator[list[Path]]:
         """Image folders by their closest common ancestor, and then by the names that they share."""

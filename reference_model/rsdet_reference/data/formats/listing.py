@@ -15,9 +15,7 @@ from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import list_images
 from rsdet_reference.text import folded
 
-Listed = dict[
-    tuple[str, ...], list[Annotation]
-]  # by an image's possible names, the likeliest first
+Listed = dict[tuple[str, ...], list[Annotation]]  # by an image's names, the likeliest first
 
 NOT_FOUND = "Left out images that were not found"
 _RESULT = re.compile(r"(predictions|counts|.*_boxes\d*)(\.(kept|saved)\d*)?\.(gpkg|csv|geojson)")

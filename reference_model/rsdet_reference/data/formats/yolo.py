@@ -118,9 +118,8 @@ def _sources(file: Path, settings: dict[str, Any]) -> Iterator[tuple[Split, str]
 
 
 def _classes(file: Path, settings: Any, tree: Tree) -> dict[int, str]:
-    names, count = (
-        settings.get(k) if isinstance(settings, dict) else None for k in ("names", "nc")
-    )
+    settings = settings if isinstance(settings, dict) else {}
+    names, count = settings.get("names"), settings.get("nc")
     if not names and isinstance(count, str) and count.isdecimal() and int(count) <= _MOST_CLASSES:
         lists = _class_lists(tree if tree.is_whole else Tree(file.parent))
         names = _listed_classes(lists) if lists else [str(number) for number in range(int(count))]

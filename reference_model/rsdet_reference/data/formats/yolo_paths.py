@@ -87,15 +87,10 @@ class Finder:
             return exact[0]
         # Roboflow writes ../train/images for a folder beside the file.
         near = (self._descend(root, parts) for root in roots if parts)
-        endings = (
-            self._descend(root, parts[at:]) for at in range(1, len(parts) - 1) for root in roots
-        )
-        generic = bool(parts) and folded(parts[-1]) == "images"
-        last = (
-            self._descend(root, parts[-1:])
-            for root in roots
-            if parts and (whole.anchor or not generic)
-        )
+        starts = range(1, len(parts) - 1)
+        endings = (self._descend(root, parts[at:]) for at in starts for root in roots)
+        name_will_do = parts and (whole.anchor or folded(parts[-1]) != "images")
+        last = (self._descend(root, parts[-1:]) for root in roots if name_will_do)
         ways = (near, endings, last, exact) if whole.anchor else (near, exact, endings, last)
         return next((found for way in ways for found in way if found), None)
 

@@ -72,10 +72,8 @@ def file_key(path: Path) -> str:
     with path.open("rb", buffering=0) as file:
         size = file.seek(0, 2)
         digest = hashlib.blake2b(str(size).encode(), digest_size=8)
-        if size <= 2**16:
-            file.seek(0)
-            digest.update(file.read())
-        for probe in range(_PROBES) if size > 2**16 else ():
-            file.seek((size - _PROBE_BYTES) * probe // (_PROBES - 1))
-            digest.update(file.read(_PROBE_BYTES))
+        count, length = (_PROBES, _PROBE_BYTES) if size > 2**16 else (1, size)
+        for probe in range(count):
+            file.seek((size - length) * probe // (_PROBES - 1))
+            digest.update(file.read(length))
     return digest.hexdigest()

@@ -1,7 +1,7 @@
 """Which images show the same ground, so that a model that learns one knows the others."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from scipy.sparse import coo_matrix
@@ -18,7 +18,7 @@ Groups = list[list[Sample]]
 
 def versions(samples: Sequence[Sample]) -> Groups:
     """Groups of copies and augmented siblings."""
-    return _joined(samples, [*duplicates(samples), *_by_name(samples, map(photo_name, samples))])
+    return _joined(samples, [*duplicates(samples), *_by_name({s: photo_name(s) for s in samples})])
 
 
 def image_groups(
@@ -31,22 +31,19 @@ def image_groups(
     placed, others = [s for s in samples if s.place], [s for s in samples if not s.place]
     stems = {sample: folded(sample.path.stem) for sample in samples}
     names = stems | dict(zip(others, scene_names(others), strict=True))
-    derived = (names[s] if names[s] != stems[s] else None for s in samples)
-    links = [*versions(samples), *_by_name(samples, derived)]
+    derived = {s: names[s] if names[s] != stems[s] else None for s in samples}
+    links = [*versions(samples), *_by_name(derived)]
     if on_the_map:
         links += [[placed[a], placed[b]] for a, b in touching([s.ground for s in placed])]
     groups = _joined(samples, links)
     return [(min((len(names[s]), names[s]) for s in group)[1], group) for group in groups]
 
 
-def _by_name(samples: Sequence[Sample], sources: Iterable[str | None]) -> Groups:
+def _by_name(sources: Mapping[Sample, str | None]) -> Groups:
     """Images that were made from one source, with any image that has the source's own name."""
-    groups: dict[str, list[Sample]] = defaultdict(list)
-    others: list[Sample] = []
-    for sample, source in zip(samples, sources, strict=True):
-        (groups[source] if source else others).append(sample)
-    for sample in others if groups else ():
-        groups.get(folded(sample.path.stem), []).append(sample)
+    groups: dict[str, list[Sample]] = {source: [] for source in sources.values() if source}
+    for sample, source in sources.items() if groups else ():
+        groups.get(source or folded(sample.path.stem), []).append(sample)
     return list(groups.values())
 
 
