@@ -20,7 +20,7 @@ from rsdet_reference.config import AblationOptions, MachineOptions
 from rsdet_reference.config.changes import given, own_blocks, run_options
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset
-from rsdet_reference.data.dataset import SPLITS
+from rsdet_reference.data.sample import SPLITS
 from rsdet_reference.data.splits.hashes import file_key
 from rsdet_reference.devices import pick_device
 from rsdet_reference.errors import InputError, UnreachableError

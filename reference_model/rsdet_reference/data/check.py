@@ -12,9 +12,10 @@ from PIL import Image, ImageDraw
 from rsdet_reference.boxes import AREA_LIMITS
 from rsdet_reference.config import Format
 from rsdet_reference.console import progress_bar
-from rsdet_reference.data.dataset import SPLITS, Dataset, Problem, Sample, evenly_spread
+from rsdet_reference.data.dataset import Dataset, Problem, evenly_spread
 from rsdet_reference.data.formats.assemble import UNOPENED
 from rsdet_reference.data.read import read_dataset
+from rsdet_reference.data.sample import SPLITS, Sample
 from rsdet_reference.data.splits.hashes import duplicates
 from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.files import out_folder

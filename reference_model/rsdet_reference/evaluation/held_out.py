@@ -7,7 +7,7 @@ from typing import Any
 
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, Split, read_dataset
-from rsdet_reference.data.dataset import SPLITS
+from rsdet_reference.data.sample import SPLITS
 from rsdet_reference.data.splits.migration import as_version_1
 from rsdet_reference.data.splits.seen_images import for_scoring
 from rsdet_reference.errors import InputError, UnknownPartError

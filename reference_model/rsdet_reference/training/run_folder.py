@@ -13,7 +13,8 @@ import torch
 
 from rsdet_reference.config.changes import as_toml
 from rsdet_reference.console import say
-from rsdet_reference.data.dataset import SPLITS, Dataset
+from rsdet_reference.data.dataset import Dataset
+from rsdet_reference.data.sample import SPLITS
 from rsdet_reference.errors import InputError
 from rsdet_reference.files import (
     any_failure_as_os_error,

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rsdet_reference import Detections
-from rsdet_reference.data.dataset import Sample
+from rsdet_reference.data.sample import Sample
 from rsdet_reference.evaluation.coco_metrics import coco_metrics
 from rsdet_reference.evaluation.matching import compare
 from rsdet_reference.evaluation.size_metrics import metrics_by_share

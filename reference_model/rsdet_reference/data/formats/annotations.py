@@ -9,7 +9,8 @@ from operator import mul
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from rsdet_reference.data.dataset import Split, name_within
+from rsdet_reference.data.dataset import name_within
+from rsdet_reference.data.sample import Split
 from rsdet_reference.errors import InputError
 from rsdet_reference.text import folded
 

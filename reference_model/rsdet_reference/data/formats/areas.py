@@ -6,7 +6,8 @@ import numpy as np
 import shapely
 from scipy.spatial import KDTree
 
-from rsdet_reference.data.dataset import Dataset, Sample
+from rsdet_reference.data.dataset import Dataset
+from rsdet_reference.data.sample import Sample
 from rsdet_reference.errors import InputError
 from rsdet_reference.geo.layers import read_polygons
 from rsdet_reference.geo.regions import centres_of, holds

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from rsdet_reference import polygons
 from rsdet_reference.config import LabelSize
-from rsdet_reference.data.dataset import Dataset, Problem, Sample
+from rsdet_reference.data.dataset import Dataset, Problem
 from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels
 from rsdet_reference.data.formats.cleaning import fitted, refuse_percent, without_other_units
+from rsdet_reference.data.sample import Sample
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery.header import Header, read_header
 from rsdet_reference.text import folded

@@ -9,8 +9,8 @@ from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
-from rsdet_reference.data.dataset import Split
 from rsdet_reference.data.formats.annotations import Labels
+from rsdet_reference.data.sample import Split
 from rsdet_reference.data.splits.names import split_named, split_plainly_named
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import IMAGE_SUFFIXES

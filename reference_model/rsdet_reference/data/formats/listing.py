@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path, PureWindowsPath
 
-from rsdet_reference.data.dataset import Split
 from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels
 from rsdet_reference.data.formats.file_tree import Tree, by_key, key
+from rsdet_reference.data.sample import Split
 from rsdet_reference.data.splits.names import split_named
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import list_images

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from rsdet_reference.data.dataset import Split
 from rsdet_reference.data.formats import coco
 from rsdet_reference.data.formats.annotations import Annotation, Entry, Labels
 from rsdet_reference.data.formats.file_tree import Tree
+from rsdet_reference.data.sample import Split
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import list_images
 from rsdet_reference.parsing import read_rows

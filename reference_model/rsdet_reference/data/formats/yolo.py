@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rsdet_reference.data.dataset import SPLITS, Split
 from rsdet_reference.data.formats.annotations import Entry, Labels
 from rsdet_reference.data.formats.file_tree import Folders, Tree, key
 from rsdet_reference.data.formats.sniffing import folders_like, starts_like
 from rsdet_reference.data.formats.yolo_paths import Finder
 from rsdet_reference.data.formats.yolo_rows import Rows
+from rsdet_reference.data.sample import SPLITS, Split
 from rsdet_reference.data.splits.names import split_plainly_named
 from rsdet_reference.errors import InputError
 from rsdet_reference.parsing import read_rows, read_yaml

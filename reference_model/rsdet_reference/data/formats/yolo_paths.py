@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
-from rsdet_reference.data.dataset import Split
 from rsdet_reference.data.formats.annotations import Labels
 from rsdet_reference.data.formats.file_tree import Tree, by_key, key
+from rsdet_reference.data.sample import Split
 from rsdet_reference.parsing import read_rows
 from rsdet_reference.text import folded
 

@@ -12,10 +12,10 @@ from torch.utils.data import DataLoader
 
 from rsdet_reference.boxes import Objects
 from rsdet_reference.config import Recipe
-from rsdet_reference.data.dataset import Sample
 from rsdet_reference.data.loading.augment import AUGMENTATIONS, Example, rotated, thinned
 from rsdet_reference.data.loading.images import Sources
 from rsdet_reference.data.loading.tiles import draws_in_an_epoch
+from rsdet_reference.data.sample import Sample
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import RGB, Bands
 from rsdet_reference.imagery.scale import Scale

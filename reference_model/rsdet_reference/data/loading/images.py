@@ -12,9 +12,9 @@ from torch import Tensor
 
 from rsdet_reference.boxes import Objects
 from rsdet_reference.config.groups import MOST_SIZE
-from rsdet_reference.data.dataset import Sample
 from rsdet_reference.data.loading.cache import ImageCache
 from rsdet_reference.data.loading.tiles import tile_of, tiles_on
+from rsdet_reference.data.sample import Sample
 from rsdet_reference.geo.regions import Region, as_region, pixels_in
 from rsdet_reference.imagery import Bands, Shape, Window, open_scene
 from rsdet_reference.imagery.picture import Picture

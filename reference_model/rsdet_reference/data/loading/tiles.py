@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from rsdet_reference.boxes import Objects
-from rsdet_reference.data.dataset import Sample
+from rsdet_reference.data.sample import Sample
 from rsdet_reference.geo.regions import windows_on
 from rsdet_reference.imagery import Shape, Window
 from rsdet_reference.imagery.scale import Scale

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import shapely
 
-from rsdet_reference.data.dataset import Sample, Split
+from rsdet_reference.data.sample import Sample, Split
 from rsdet_reference.geo.ground import Ground
 from rsdet_reference.geo.regions import Region
 

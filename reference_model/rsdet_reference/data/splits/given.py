@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
-from rsdet_reference.data.dataset import SPLITS, Split, name_within
+from rsdet_reference.data.dataset import name_within
 from rsdet_reference.data.formats.annotations import Entry, Labels
 from rsdet_reference.data.formats.file_tree import Tree, key, upwards
+from rsdet_reference.data.sample import SPLITS, Split
 from rsdet_reference.data.splits.names import split_named, split_plainly_named
 from rsdet_reference.errors import InputError, UnknownPartError
 from rsdet_reference.imagery import IMAGE_SUFFIXES

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from rsdet_reference.console import progress_bar
-from rsdet_reference.data.dataset import Sample
+from rsdet_reference.data.sample import Sample
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import open_scene
 from rsdet_reference.imagery.header import JPEG_END, JPEG_START, skip_jpeg_header

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
-from rsdet_reference.data.dataset import Sample
+from rsdet_reference.data.sample import Sample
 from rsdet_reference.data.splits.hashes import duplicates
 from rsdet_reference.data.splits.tile_names import photo_name, scene_names
 from rsdet_reference.geo.ground import touching

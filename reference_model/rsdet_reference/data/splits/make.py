@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from rsdet_reference.data.dataset import SPLITS, Dataset, Sample, Split
+from rsdet_reference.data.dataset import Dataset
+from rsdet_reference.data.sample import SPLITS, Sample, Split
 from rsdet_reference.data.splits.blocks import ONE_IN, with_blocks
 from rsdet_reference.data.splits.image_groups import Groups, image_groups, versions
 from rsdet_reference.geo.ground import Ground

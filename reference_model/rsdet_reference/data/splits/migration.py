@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from rsdet_reference.data.dataset import SPLITS, Dataset, Sample, Split
+from rsdet_reference.data.dataset import Dataset
+from rsdet_reference.data.sample import SPLITS, Sample, Split
 from rsdet_reference.data.splits.hashes import file_key
 
 

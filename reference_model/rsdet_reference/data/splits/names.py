@@ -2,7 +2,7 @@
 
 import re
 
-from rsdet_reference.data.dataset import Split
+from rsdet_reference.data.sample import Split
 
 _SPLITS: dict[str, Split] = {
     "train|training|trainval|trn|训练集?": "train",

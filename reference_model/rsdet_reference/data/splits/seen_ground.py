@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import shapely
 
-from rsdet_reference.data.dataset import SPLITS, Sample, Split
+from rsdet_reference.data.sample import SPLITS, Sample, Split
 from rsdet_reference.geo.ground import Ground
 from rsdet_reference.geo.regions import Region, solid, without
 

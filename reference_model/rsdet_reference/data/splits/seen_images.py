@@ -9,7 +9,8 @@ from dataclasses import replace
 
 import shapely
 
-from rsdet_reference.data.dataset import SPLITS, Dataset, Sample, Split
+from rsdet_reference.data.dataset import Dataset
+from rsdet_reference.data.sample import SPLITS, Sample, Split
 from rsdet_reference.data.splits import seen_ground
 from rsdet_reference.data.splits.hashes import file_key, pixel_keys, same_pixels
 from rsdet_reference.data.splits.image_groups import image_groups, versions

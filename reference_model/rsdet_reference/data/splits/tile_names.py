@@ -7,7 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from rsdet_reference.data.dataset import Sample, evenly_spread
+from rsdet_reference.data.dataset import evenly_spread
+from rsdet_reference.data.sample import Sample
 from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import open_scene
 from rsdet_reference.text import folded
