@@ -25,7 +25,7 @@ class ImageCache:
         self._values = np.frombuffer(
             mmap.mmap(-1, size + 8), dtype, size // np.dtype(dtype).itemsize
         )
-        # Each image's start, counted over all rounds, and its shape. The last row is the next start.
+        # Each image's start, counted over all rounds, and its shape. A last row has the next start.
         self._table = np.frombuffer(mmap.mmap(-1, 32 * (count + 1)), np.int64).reshape(-1, 4)
         make: Callable[[], AbstractContextManager[Any]] = nullcontext
         make = multiprocessing.get_context("fork").Lock if shared else make
