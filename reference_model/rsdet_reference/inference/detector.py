@@ -128,7 +128,7 @@ class Detector:
         With a region, only its tiles are scanned, and only the objects centred in it are kept.
         """
         with open_scene(image) as scene:
-            tile, fit, read = self._prepare(scene)
+            tile, fit, read = self.prepare(scene)
 
             def detect(tiles: Sequence[Tile]) -> Iterator[Detections]:
                 inputs = [(own, fit) for own in tiles]
@@ -160,12 +160,13 @@ class Detector:
 
     def _single_tile(self, image: ImageLike) -> tuple[Tile, Fit] | None:
         with suppress(InputError), open_scene(image) as scene:  # `run` raises it in its turn
-            _, fit, read = self._prepare(scene)
+            _, fit, read = self.prepare(scene)
             if fit.tile == scene.shape and not (tile := read(scene.whole))[1].all():
                 return tile, fit
         return None
 
-    def _prepare(self, scene: Scene) -> tuple[Shape | None, Fit, Callable[[Window], Tile]]:
+    def prepare(self, scene: Scene) -> tuple[Shape | None, Fit, Callable[[Window], Tile]]:
+        """A scene's `tile_for`, how its tiles become inputs, and what reads them."""
         bands = self.card.bands.for_scene(scene, self.options.bands)
         bands.check_values(scene)
         view, shape = self._input_for(scene, tile := self.tile_for(scene))
