@@ -12,18 +12,18 @@ from PIL import Image, ImageDraw
 from rsdet_reference.boxes import AREA_LIMITS
 from rsdet_reference.config import Format
 from rsdet_reference.console import progress_bar
-from rsdet_reference.data.dataset import SPLITS, Dataset, Problem, Sample, evenly_spread
+from rsdet_reference.data.dataset import Dataset, Problem, evenly_spread
 from rsdet_reference.data.formats.assemble import UNOPENED
 from rsdet_reference.data.read import read_dataset
+from rsdet_reference.data.sample import SPLITS, Sample
 from rsdet_reference.data.splits.hashes import duplicates
 from rsdet_reference.errors import InputError, require_at_least
 from rsdet_reference.files import out_folder
 from rsdet_reference.imagery import Window, open_scene
 from rsdet_reference.imagery.drawing import draw_boxes, draw_region, preview, save_picture
 from rsdet_reference.imagery.lettering import lettering_of
-from rsdet_reference.imagery.tiles import tile_grid
+from rsdet_reference.imagery.tiles import pieces_of
 
-_WINDOW = 1024
 _COLUMNS, _PICTURES, _SIDE, _CAPTION = 4, 16, 480, 20
 
 
@@ -78,9 +78,8 @@ def _decode_all(samples: Sequence[Sample]) -> tuple[Counter[str], dict[Sample, s
         for sample in bar.track(samples, description="Opening the images"):
             try:
                 with open_scene(sample.path) as scene:
-                    for row in tile_grid(scene.height, scene.width, _WINDOW, 0):
-                        for window in row:
-                            scene.read(window)
+                    for window in pieces_of(scene.shape):
+                        scene.read(window)
                     kinds[f"{scene.bands} × {scene.dtype}"] += 1
             except InputError as error:
                 unreadable[sample] = str(error)
@@ -134,7 +133,6 @@ def _contact_sheet(data: Dataset, samples: Sequence[Sample]) -> Image.Image:
         left, top = column * _SIDE, row * (_SIDE + _CAPTION)
         sheet.paste(picture, (left, top + _CAPTION))
         caption = f"{sample.split}: {sample.path.name[:50]}"
-        ImageDraw.Draw(sheet).text(
-            (left, top + 3), caption, "black", lettering_of(caption).font(12)
-        )
+        font = lettering_of(caption).font(12)
+        ImageDraw.Draw(sheet).text((left, top + 3), caption, "black", font)
     return sheet

@@ -9,10 +9,10 @@ import shapely
 
 from rsdet_reference.geo.layers import write_layer
 from rsdet_reference.geo.measures import MEASURES, measures
-from rsdet_reference.geo.place import Place, unwrapped
+from rsdet_reference.geo.place import WGS84, Place, crs_named, unwrapped
 from rsdet_reference.geo.regions import Region
 
-_AT_ONCE = 50_000  # boxes; a million polygons would take gigabytes
+AT_ONCE = 50_000  # boxes; a million polygons would take gigabytes
 
 
 class Mapped(NamedTuple):
@@ -29,9 +29,7 @@ class Mapped(NamedTuple):
 
 def common_crs(places: Sequence[Place]) -> Any:
     """The scenes' own where they share one, and otherwise WGS 84."""
-    from rasterio.crs import CRS
-
-    return places[0].crs if all(p.crs == places[0].crs for p in places) else CRS.from_epsg(4326)
+    return places[0].crs if all(p.crs == places[0].crs for p in places) else crs_named(WGS84)
 
 
 def on_one_map(places: Mapping[Any, Place | None]) -> dict[Any, Place]:
@@ -50,7 +48,7 @@ def write_boxes(
     """Each scene has its (N, 4, 2) corners in pixels. Their size on the ground joins `columns`."""
     crs, shapes, sizes = common_crs([place for place, _ in scenes]), [], []
     for place, corners in scenes:
-        for own in np.array_split(corners, len(corners) // _AT_ONCE + 1):
+        for own in np.array_split(corners, len(corners) // AT_ONCE + 1):
             rings = place.in_crs(own, crs)
             rings = unwrapped(rings) if crs.is_geographic else rings
             shapes.append(shapely.to_wkb(shapely.polygons(rings)))

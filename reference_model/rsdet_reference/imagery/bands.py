@@ -11,10 +11,9 @@ from rsdet_reference.errors import InputError
 from rsdet_reference.imagery.nodata import missing, no_data, telling
 from rsdet_reference.imagery.opening import ImageLike, open_scene
 from rsdet_reference.imagery.scene import ArrayScene, Scene, Window
-from rsdet_reference.imagery.tiles import tile_grid
+from rsdet_reference.imagery.tiles import PIECE, pieces_of
 
 _PERCENTILES = (0.1, 99.9)
-_SEARCH_SIDE = 1024
 _FAR = 20  # values that are off by this factor are in another unit
 
 
@@ -60,13 +59,11 @@ class Bands:
         assert self.chosen
         pixels = scene.read(window)
         absent = no_data(scene, window, pixels, alpha=scene.bands not in self.chosen)
-        image = self.prepare(pixels, scene.nodata)
+        image = self._scaled(pixels[[band - 1 for band in self.chosen]], scene.nodata)
         return (image.masked_fill(torch.from_numpy(absent), 0) if absent.any() else image), absent
 
-    def prepare(self, pixels: np.ndarray, nodata: float | None = None) -> Tensor:
-        """A model's channels: uint8, or floats that lie mostly in 0..1. Follows `for_scene`."""
-        assert self.chosen
-        pixels = pixels[[band - 1 for band in self.chosen]]
+    def _scaled(self, pixels: np.ndarray, nodata: float | None) -> Tensor:
+        """A model's channels: uint8, or floats that lie mostly in 0..1."""
         if self.low:
             low, high = np.array([self.low, self.high], np.float32)[..., None, None]
             scaled = (np.where(missing(pixels, nodata), low, pixels) - low) / (high - low)
@@ -99,11 +96,10 @@ class Bands:
         negative = middle < min(-1, _FAR * low) or (least < -1 < low and most < min(100, high / 4))
         decibels = negative or (low + high < 0 <= least)
         if decibels or middle > high + _FAR * (high - low) or 0 < most <= too_dark:
+            hint = " (decibels are 10 log10 of the power)" if decibels else ""
             raise InputError(
                 f"{scene.name} has values from {least:g} to {most:g}, but the model was trained on "
-                f"{low:g} to {high:g}; convert it to the same unit"
-                + " (decibels are 10 log10 of the power)"
-                * bool(decibels)
+                f"{low:g} to {high:g}; convert it to the same unit{hint}"
             )
 
     def is_dark(self, scene: Scene) -> bool:
@@ -176,11 +172,7 @@ def sample_values(scene: Scene, chosen: Sequence[int]) -> list[np.ndarray]:
     ]
     shown = [_with_data(scene, window) for window in windows]
     if not any(patch.size for patch in shown):  # the data may be a narrow strip
-        tiles = (
-            _with_data(scene, own)
-            for row in tile_grid(*scene.shape, _SEARCH_SIDE, 0)
-            for own in row
-        )
+        tiles = (_with_data(scene, own) for own in pieces_of(scene.shape))
         shown = [next((own for own in tiles if own.size), shown[0])]
     pixels = np.concatenate(shown, axis=1)[[band - 1 for band in chosen]]
     return [band[~missing(band, scene.nodata)] for band in pixels]
@@ -211,7 +203,7 @@ def ends_in_a_mask(scene: Scene) -> bool:
 
 
 def _shows_anything(scene: Scene) -> bool:
-    return bool(scene.overview(max(scene.shape) // _SEARCH_SIDE + 1, [scene.bands]).any())
+    return bool(scene.overview(max(scene.shape) // PIECE + 1, [scene.bands]).any())
 
 
 def _check_choice(chosen: Sequence[int], scene: Scene) -> None:

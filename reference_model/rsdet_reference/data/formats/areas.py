@@ -6,7 +6,8 @@ import numpy as np
 import shapely
 from scipy.spatial import KDTree
 
-from rsdet_reference.data.dataset import Dataset, Sample
+from rsdet_reference.data.dataset import Dataset
+from rsdet_reference.data.sample import Sample
 from rsdet_reference.errors import InputError
 from rsdet_reference.geo.layers import read_polygons
 from rsdet_reference.geo.regions import centres_of, holds
@@ -22,7 +23,7 @@ def within_areas(data: Dataset, source: str) -> Dataset:
     for sample in data.samples:
         if not sample.place:
             raise InputError(f"--areas needs rasters with a CRS, and {sample.path} has none")
-        region = shapely.union_all(areas.areas_on(sample.place)[1])
+        region = areas.region_on(sample.place)
         if region.is_empty:
             outside.append(sample)
             continue

@@ -43,8 +43,7 @@ def fitted(
     once = list({(a.box, a.label, a.ignore): a for a in kept}.values())
     if len(once) < len(kept):  # rotated boxes that cross have one hull
         once = list({(_points(a), a.label, a.ignore): a for a in kept}.values())
-    for _ in range(len(kept) - len(once)):
-        labels.note("Left out boxes that repeat another", entry.image)
+        labels.note("Left out boxes that repeat another", entry.image, len(kept) - len(once))
     return once
 
 
@@ -73,13 +72,11 @@ def _frame(
     )
 
 
-def without_other_units(
-    labels: Labels, entries: Sequence[Entry], kept: Sequence[Sequence[Annotation]]
-) -> list[int]:
+def without_other_units(labels: Labels, kept: Sequence[Sequence[Annotation]]) -> list[int]:
     """The rows of the entries that are in pixels. A few others are slips, and many a doubt."""
     if len(labels.strays) > max(2, sum(map(len, kept)) / 2):
         raise _other_unit(labels.strays[0], f"and of many others {_OUTSIDE}")
-    causes = {}
+    entries, causes = labels.entries, {}
     for row, (entry, own) in enumerate(zip(entries, kept, strict=True)):
         if own and all(_area(a.box) < 1 for a in own):
             causes[row] = "are all smaller than a pixel, as shares of the image would be"
@@ -95,11 +92,8 @@ def without_other_units(
 
 def refuse_percent(labels: Labels, boxes: Tensor, shapes: Sequence[Shape]) -> None:
     ends = boxes[:, 2:].amax(dim=0).tolist() if len(boxes) >= 10 else [0]
-    if (
-        all(90 < end <= 100 for end in ends)
-        and min(map(min, shapes)) >= 200
-        and not labels.in_shares
-    ):
+    end_at_100 = all(90 < end <= 100 for end in ends)
+    if end_at_100 and min(map(min, shapes)) >= 200 and not labels.in_shares:
         raise _other_unit(labels.entries[0].image, "and of all others end at 100, as percent would")
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rsdet_reference.data.dataset import SPLITS, Split
 from rsdet_reference.data.formats.annotations import Entry, Labels
 from rsdet_reference.data.formats.file_tree import Folders, Tree, key
 from rsdet_reference.data.formats.sniffing import folders_like, starts_like
 from rsdet_reference.data.formats.yolo_paths import Finder
 from rsdet_reference.data.formats.yolo_rows import Rows
+from rsdet_reference.data.sample import SPLITS, Split
 from rsdet_reference.data.splits.names import split_plainly_named
 from rsdet_reference.errors import InputError
 from rsdet_reference.parsing import read_rows, read_yaml
@@ -118,9 +118,8 @@ def _sources(file: Path, settings: dict[str, Any]) -> Iterator[tuple[Split, str]
 
 
 def _classes(file: Path, settings: Any, tree: Tree) -> dict[int, str]:
-    names, count = (
-        settings.get(k) if isinstance(settings, dict) else None for k in ("names", "nc")
-    )
+    settings = settings if isinstance(settings, dict) else {}
+    names, count = settings.get("names"), settings.get("nc")
     if not names and isinstance(count, str) and count.isdecimal() and int(count) <= _MOST_CLASSES:
         lists = _class_lists(tree if tree.is_whole else Tree(file.parent))
         names = _listed_classes(lists) if lists else [str(number) for number in range(int(count))]

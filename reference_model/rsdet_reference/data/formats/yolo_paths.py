@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
-from rsdet_reference.data.dataset import Split
 from rsdet_reference.data.formats.annotations import Labels
 from rsdet_reference.data.formats.file_tree import Tree, by_key, key
+from rsdet_reference.data.sample import Split
 from rsdet_reference.parsing import read_rows
 from rsdet_reference.text import folded
 
@@ -87,15 +87,10 @@ class Finder:
             return exact[0]
         # Roboflow writes ../train/images for a folder beside the file.
         near = (self._descend(root, parts) for root in roots if parts)
-        endings = (
-            self._descend(root, parts[at:]) for at in range(1, len(parts) - 1) for root in roots
-        )
-        generic = bool(parts) and folded(parts[-1]) == "images"
-        last = (
-            self._descend(root, parts[-1:])
-            for root in roots
-            if parts and (whole.anchor or not generic)
-        )
+        starts = range(1, len(parts) - 1)
+        endings = (self._descend(root, parts[at:]) for at in starts for root in roots)
+        name_will_do = parts and (whole.anchor or folded(parts[-1]) != "images")
+        last = (self._descend(root, parts[-1:]) for root in roots if name_will_do)
         ways = (near, endings, last, exact) if whole.anchor else (near, exact, endings, last)
         return next((found for way in ways for found in way if found), None)
 
