@@ -14,7 +14,7 @@ Module = TypeVar("Module", bound=nn.Module)
 def use_kernels(module: Module, enabled: bool = True) -> Module:
     """Let every DyT, FCM and fused EUCB in `module` use Triton on CUDA. Works in place.
 
-    The kernels are checked in Triton's interpreter, but not measured on a GPU. On other devices,
+    The kernels gain on large inputs and lose on small ones, so time your model. On other devices,
     and in an ONNX file, the blocks keep their usual form.
     """
     if enabled:
