@@ -29,4 +29,4 @@ def on_files(files, config):
 
 
 def on_page_markdown(markdown, **_):
-    return markdown.replace("](../benchmarks/results/", "](measurements/")
+    return markdown.replace("../benchmarks/results/", "measurements/")
