@@ -23,8 +23,8 @@ from rsdet_reference.inference.records import Record, Records, streamed
 from rsdet_reference.text import as_cell
 
 REPORT, TABLE, _COCO = "predictions.json", "predictions.csv", "predictions.coco.json"
-_DOTA = "predictions.dota.zip"
-FILES = REPORT, TABLE, _COCO, _DOTA
+DOTA = "predictions.dota.zip"
+FILES = REPORT, TABLE, _COCO, DOTA
 
 _COLUMNS = "image class category_id score x1 y1 x2 y2 longitude latitude"
 _CORNERS = [f"corner{number}_{axis}" for number in range(1, 5) for axis in "xy"]
@@ -55,7 +55,7 @@ def write_results(out: Path, report: Record, class_names: Sequence[str]) -> None
     stream_json(out / REPORT, report | {"images": map(streamed, report["images"])})
     _write_coco(out / _COCO, report["images"])
     if report["oriented"]:
-        _write_dota(out / _DOTA, report["images"], class_names)
+        _write_dota(out / DOTA, report["images"], class_names)
 
 
 def _write_coco(path: Path, images: Sequence[Record]) -> None:

@@ -89,13 +89,15 @@ def predict_files(
         left = [source for source in sources if source.stamp not in journal.images]
         _make_room(out, left, polygons, overwrite, resumed=bool(earlier))
         journal.start()
-        remove_maps(out)  # which would be out of date
+        remove_maps(out)  # which would be out of date, as would DOTA's files
+        (out / outputs.DOTA).unlink(missing_ok=True)
         outputs.write_csv(out / outputs.TABLE, [*_done(journal, sources).values()], oriented)
-        failures, maps, merge = list[str](), None, mosaic is not False
+        failures, maps, merge, complete = list[str](), None, mosaic is not False, False
         try:
             _predict_all(job, left, journal, failures)
             images = _done(journal, sources)
             maps = write_maps(out, images, card.class_names, oriented, polygons, merge)
+            complete = True
         finally:  # also after Ctrl-C
             records = list(_done(journal, sources).values())
             report = {
@@ -104,7 +106,7 @@ def predict_files(
                 "thresholds": dict(zip(card.class_names, thresholds, strict=True)),
                 "oriented": oriented,
                 "run": run,
-                "complete": len(records) + len(failures) == len(sources),
+                "complete": complete,
                 "map": maps,
                 "images": records,
                 "failures": failures,

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from rsdet_reference import InputError, predict_files
-from rsdet_reference.files import claimed
+from rsdet_reference.files import claimed, writing
 from rsdet_reference.imagery.scale import Scale
 from tests.reference.datasets import patch_of, write_image, write_text
 from tests.reference.inference.test_counts import field
@@ -174,3 +174,21 @@ def test_no_file_name_stops_the_others(images, tmp_path):
 def test_two_commands_never_share_a_folder(images, tmp_path):
     with claimed(tmp_path), pytest.raises(InputError, match="another rsdet command"):
         predict_files(blob_detector(), images, tmp_path, overwrite=True)
+
+
+def test_results_are_incomplete_until_the_maps_are_written(images, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(sys.modules[predict_files.__module__], "write_maps", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        predict_files(blob_detector(), images, tmp_path / "out")
+    assert json.loads((tmp_path / "out/predictions.json").read_text())["complete"] is False
+
+
+def test_upright_results_leave_no_rotated_ones_of_an_earlier_model(images, tmp_path):
+    out = predict_files(blob_detector(), images, tmp_path / "out").out
+    with claimed(out), writing(out / "predictions.dota.zip") as partial:
+        partial.write_bytes(b"earlier")
+    predict_files(blob_detector(), images, out, overwrite=True)
+    assert not list(out.glob("*.zip"))
