@@ -15,8 +15,9 @@ import pytest
 
 import rsdet_blocks
 from rsdet_reference import cli, training
+from rsdet_reference.data.formats.nwpu import CLASS_NAMES
 from rsdet_reference.training.settings import Settings
-from tests.reference.datasets import TINY, write_nwpu, write_yolo
+from tests.reference.datasets import TINY, coco_document, write_json, write_nwpu, write_yolo
 from tests.reference.layers import as_shapes, write_layer, write_scene
 from tests.reference.rasters import write_raster
 
@@ -40,8 +41,14 @@ def small_world(tmp_path, monkeypatch, one_run):
     monkeypatch.chdir(tmp_path)
     write_nwpu(tmp_path / "datasets/nwpu-vhr-10")
     write_yolo(tmp_path / "datasets/yolo")
-    for name in ("ships", "ssdd", "aerial-airport"):
+    for name in ("ships", "ssdd"):
         write_nwpu(tmp_path / "datasets" / name)
+    for first, split in enumerate(("train", "val", "test")):  # as the real one has
+        folder = tmp_path / "datasets/aerial-airport" / split
+        document = coco_document(folder, range(first, 18, 3))
+        for category, name in zip(document["categories"], CLASS_NAMES, strict=False):
+            category["name"] = name
+        write_json(folder / "_annotations.coco.json", document)
     (tmp_path / "scenes").mkdir(exist_ok=True)
     write_raster(tmp_path / "scenes/harbour.tif", np.full((3, 64, 96), 200, np.uint8))
     boxes, names = [[10, 10, 30, 30], [50, 20, 70, 40]], {"class": ["airplane"] * 2}
