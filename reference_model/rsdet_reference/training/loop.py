@@ -101,12 +101,10 @@ class Loop:
         return self.fabric.broadcast(bool(self._signals))
 
     def _save_on_interruption(self, row: dict[str, float]) -> None:
-        if (
-            self._is_new and self.folder.is_used()
-        ):  # whoever stops an --overwrite so soon wants that
+        if self._would_replace_a_run():  # whoever stops an --overwrite so soon wants it kept
             say("Interrupted before the first save, so the earlier run stays.")
         elif self.fabric.is_global_zero:
-            self._save([*self.history, row | {"seconds": self.clock.since_lap}], plot=False)
+            self._save_mid_epoch(row)
             say(f"Interrupted, and saved after step {self.trainer.steps}. --resume goes on.")
 
     @property
@@ -146,8 +144,7 @@ class Loop:
                     break
                 overdue = self.clock.elapsed >= self._saved + _MOST_SECONDS_BETWEEN_SAVES
                 if overdue and self.fabric.is_global_zero and not self._epochs_done.is_integer():
-                    so_far = self._row(losses, skipped) | {"seconds": self.clock.since_lap}
-                    self._save([*self.history, so_far], plot=False)
+                    self._save_mid_epoch(self._row(losses, skipped))
         return self._row(losses, skipped)
 
     def _batches_of(self, epoch: int, done: int) -> Iterator[Batch]:
@@ -219,6 +216,12 @@ class Loop:
     def _fingerprint(self) -> str:
         return fingerprint(self.dataset, bool(self.card.config.get("oriented")))
 
+    def _would_replace_a_run(self) -> bool:
+        return self._is_new and self.folder.is_used()
+
+    def _save_mid_epoch(self, row: dict[str, float]) -> None:
+        self._save([*self.history, row | {"seconds": self.clock.since_lap}], plot=False)
+
     def _save(self, history: History, plot: bool) -> None:
         state = {
             "settings": asdict(self.settings),
@@ -228,7 +231,7 @@ class Loop:
             "trainer": self.trainer.state_dict(),
             "total_steps": self.trainer.total_steps,
         }
-        replaces = self._is_new and self.folder.is_used()
+        replaces = self._would_replace_a_run()
         best = (self.trainer.average.model, self.card) if _ends_best(history) else None
         self.folder.save(state, best)
         if replaces:
