@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from report import peak_gib
 
-from rsdet_reference.config.changes import run_options
+from rsdet_reference.config.run_options import run_options
 from rsdet_reference.data import Dataset, Sample
 from rsdet_reference.data.loading.batches import Batches
 from rsdet_reference.devices import keep_freed_memory

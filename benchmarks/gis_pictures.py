@@ -10,7 +10,7 @@ import shapely
 from PIL import Image, ImageDraw, ImageOps
 
 from rsdet_reference import Detector, evaluate, predict_files, read_dataset, train
-from rsdet_reference.config.changes import run_options
+from rsdet_reference.config.run_options import run_options
 from rsdet_reference.data.synthetic import make_scene
 from rsdet_reference.geo.layers import write_layer
 from rsdet_reference.imagery import Window

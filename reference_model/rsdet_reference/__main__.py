@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 _NEEDED = (
     "cyclopts filelock fvcore huggingface_hub lightning_fabric lxml matplotlib "
-    "rich safetensors scipy shapely timm torchvision yaml"
+    "pydantic rich safetensors scipy shapely timm torchvision yaml"
 )
 
 

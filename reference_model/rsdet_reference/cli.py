@@ -20,7 +20,8 @@ from rsdet_reference.config import (
     TrustOptions,
     check_sides,
 )
-from rsdet_reference.config.changes import ModelOptions, RunOptions, given, model_changes
+from rsdet_reference.config.flags import ModelFlags, RunFlags
+from rsdet_reference.config.groups import given
 from rsdet_reference.console import say
 from rsdet_reference.errors import InputError, TrainingError
 from rsdet_reference.tables import (
@@ -44,9 +45,9 @@ app = App(
 
 Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 Loading = Annotated[DetectorOptions | None, Parameter(name="*")]
-Model = Annotated[ModelOptions | None, Parameter(name="*")]
+Model = Annotated[ModelFlags | None, Parameter(name="*")]
 Reading = Annotated[ReadingOptions | None, Parameter(name="*", group="Dataset")]
-Run = Annotated[RunOptions | None, Parameter(name="*")]
+Run = Annotated[RunFlags | None, Parameter(name="*")]
 Study = Annotated[AblationOptions | None, Parameter(name="*", group="Ablation")]
 Trust = Annotated[TrustOptions | None, Parameter(name="*")]
 
@@ -97,13 +98,14 @@ def info(
         Print the figures as JSON.
     """
 
+    from rsdet_reference.config.run_options import run_options
     from rsdet_reference.models.info import default_backbone  # late, as --help needs no torch
 
     def figures(cost: Any) -> dict[str, Any]:
         return {"parameters": cost.parameters, "gmacs": cost.macs / 1e9, "gflops": cost.flops / 1e9}
 
     check_sides(size)
-    changes = model_changes(options or ModelOptions())
+    changes = run_options(**_given(options)).model_changes
     cost = api.model_info(model, classes, size, **changes)
     report = {"model": model, "classes": classes, "size": size, **figures(cost)}
     report["parts"] = {name: figures(part) for name, part in cost.parts.items()}
@@ -188,7 +190,13 @@ def train(
         Stop after this many more epochs, to resume later.
     """
     weights = api.train(
-        data, out, options, config=config, resume=resume, overwrite=overwrite, stop_after=stop_after
+        data,
+        out,
+        config=config,
+        resume=resume,
+        overwrite=overwrite,
+        stop_after=stop_after,
+        **_given(options),
     )
     say(f"The weights are in {weights}")
 
@@ -390,7 +398,7 @@ def ablate(
     """
     from rsdet_reference.ablation.summary import summary_text  # late, as --help needs no torch
 
-    report = api.ablate(data, out, options, config=config, **_given(study))
+    report = api.ablate(data, out, config=config, **_given(study, options))
     if json:
         _print_json(report)
     else:

@@ -49,7 +49,7 @@ def whole_path(folder, half_type, **options):
 def in_bf16(folder):
     stand_in_gpu.switch_on((9, 0))
     from rsdet_reference import ablate
-    from rsdet_reference.config.changes import run_options
+    from rsdet_reference.config.run_options import run_options
     from rsdet_reference.training.settings import Settings
 
     assert Settings.from_options(run_options()).model == "aerial-detr"

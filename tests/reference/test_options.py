@@ -1,14 +1,17 @@
 """Options from flags, Python and TOML files."""
 
+import json
 from dataclasses import fields
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from rsdet_reference import InputError, cli, train
 from rsdet_reference.config import Recipe
-from rsdet_reference.config.changes import run_options
+from rsdet_reference.config.run_options import run_options
 from rsdet_reference.training.settings import Settings
 from tests.helpers import assert_same_state
 from tests.reference.datasets import write_text
@@ -69,11 +72,11 @@ def test_a_length_that_is_named_replaces_the_files(tmp_path):
     ("text", "message"),
     [
         ("weight-decay = 0.1", "no option 'weight-decay'; try weight_decay"),
-        ("lr = '0.1'", "lr must be a number"),
-        ("epochs = 2.5", "epochs must be a whole number"),
-        ("holdout = 'false'", "holdout must be true or false"),
-        ("augmentation = 'mixup'", "augmentation must be aerial or collage"),
-        ("ema = [0.9]", "ema must be a list"),
+        ("lr = '0.1'", "lr='0.1': .* a valid number"),
+        ("epochs = 2.5", "epochs=2.5: .* a valid integer"),
+        ("holdout = 'false'", "holdout='false': .* a valid boolean"),
+        ("augmentation = 'mixup'", "augmentation='mixup': .* 'aerial', 'collage'"),
+        ("ema = [0.9]", r"ema=\[0.9\]: .* more values"),
         ("lr = ", "not valid TOML"),
         ("format_version = 2", "upgrade"),
     ],
@@ -89,3 +92,27 @@ def test_a_mistake_in_a_file_is_named(tmp_path, text, message):
 def test_a_value_that_makes_no_sense_is_refused(option):
     with pytest.raises(InputError, match=next(iter(option))):
         Settings.from_options(run_options(**option))
+
+
+def test_python_values_become_what_a_checkpoint_can_hold():
+    given = run_options(
+        lr=1,
+        epochs=2.0,
+        bands=np.array([1, 2]),
+        device=torch.device("cpu"),
+        labels=Path("a"),
+        strides=range(8, 17, 8),
+        fcm=torch.nn.ReLU,
+        seed=None,
+    ).given
+    assert json.dumps(given) == json.dumps(
+        {
+            "lr": 1.0,
+            "epochs": 2,
+            "bands": [1, 2],
+            "device": "cpu",
+            "labels": ["a"],
+            "strides": [8, 16],
+            "fcm": "torch.nn.modules.activation:ReLU",
+        }
+    )

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,8 @@ from rsdet_reference.ablation.runs import Runs, folder_of
 from rsdet_reference.ablation.statistics import Row, summarise
 from rsdet_reference.ablation.summary import save_plots, save_summary
 from rsdet_reference.ablation.variants import find_study
-from rsdet_reference.config import AblationOptions, MachineOptions
-from rsdet_reference.config.changes import given, own_blocks, run_options
+from rsdet_reference.config import AblationOptions
+from rsdet_reference.config.run_options import RunOptions, run_options
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset
 from rsdet_reference.data.sample import SPLITS
@@ -40,7 +40,7 @@ _TURN, _LATENCY = ".turn", "latency.json"
 def ablate(
     data: str | os.PathLike[str],
     out: str | os.PathLike[str] = "runs/ablation",
-    options: Any = None,
+    options: RunOptions | None = None,
     *,
     config: str | os.PathLike[str] | None = None,
     **named: Any,
@@ -57,16 +57,16 @@ def ablate(
         **{k: named.pop(k) for k in AblationOptions.__annotations__ & named.keys()}
     )
     options = run_options(options, config, **named)
-    machine = MachineOptions(**given(options, MachineOptions))
+    machine = options.machine
     pick_device(machine.device)
-    study = find_study(own, blocks := own_blocks(options), options.model)
-    model, first_seed = options.model or study.model, options.seed or 0
+    study = find_study(own, blocks := options.blocks, options.training.model)
+    model, first_seed = options.training.model or study.model, options.given.get("seed", 0)
     variants = study.variants(model, blocks)
-    options = replace(options, model=model, block=None, seed=None)
-    if clash := given(options).keys() & variants["baseline"]:
+    options = options.changed(model=model, block=None, seed=None)
+    if clash := options.given.keys() & variants["baseline"]:
         raise InputError(f"--{clash.pop()} is one of the switches that this ablation varies")
-    settings = Settings.from_options(replace(options, **variants["baseline"]))
-    rows = {name: Settings.from_options(replace(options, **own)) for name, own in variants.items()}
+    settings = Settings.from_options(options.changed(**variants["baseline"]))
+    rows = {name: Settings.from_options(options.changed(**own)) for name, own in variants.items()}
     rows = {name: row for name, row in rows.items() if own_parts(row.model_options)}
     for name, row in rows.items():  # a mistake should not wait for its turn
         check_row(name, row, settings)
@@ -78,8 +78,8 @@ def ablate(
         shared = _begin(out, auto_config(settings, options, dataset), dataset, scoring)
         for name, row in rows.items():
             refuse_other_code(folder_of(out, name), row.model_options)
-    trusted = [*(options.trust or ()), *(m for v in variants.values() for m in modules_of(v))]
-    runs = Runs(out, data, dataset, options, shared, trusted + modules_of(given(options)))
+    trusted = [*(machine.trust or ()), *(m for v in variants.values() for m in modules_of(v))]
+    runs = Runs(out, data, dataset, options, shared, trusted + modules_of(options.given))
 
     # Seed by seed, so that an ablation that is cut short still compares like with like.
     seeds = range(first_seed, first_seed + (own.seeds or study.seeds))

@@ -4,13 +4,13 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
 
 from rsdet_blocks.cost import count
 from rsdet_reference.ablation.statistics import Row, scores_of
+from rsdet_reference.config.run_options import RunOptions
 from rsdet_reference.data import Dataset
 from rsdet_reference.evaluation.evaluate import find_candidates
 from rsdet_reference.evaluation.matching import compare
@@ -21,6 +21,7 @@ from rsdet_reference.training.run_folder import RunFolder
 
 # A branch has a fifth of its model's steps, half of its rate, and other batches than it has seen.
 _SHORTER, _SLOWER, _OTHER_SEEDS = 5, 2, 10**6
+_AVERAGED_SHARE = 0.25  # of a branch's steps; more than in training, to lessen the noise
 _SHARED = "shared"
 
 
@@ -29,7 +30,7 @@ class Runs:
     out: Path
     data: str | os.PathLike[str]
     dataset: Dataset
-    options: Any  # a `RunOptions`
+    options: RunOptions
     settings: Row  # that all the runs share
     trusted: list[str]
 
@@ -70,13 +71,15 @@ class Runs:
             return is_finished
 
     def load(self, folder: RunFolder, views: int = 1) -> Detector:
-        machine = {"device": self.options.device, "precision": self.options.precision}
+        machine = {name: self.options.given.get(name) for name in ("device", "precision")}
         return Detector.load(folder.weights, trust=self.trusted, views=views, **machine)
 
     def _branching(self, seed: int) -> Row:
+        steps = max(1, self.result(_SHARED, seed)["steps"] // _SHORTER)
         return {
             "init": self.folder(_SHARED, seed).weights,
-            "steps": max(1, self.result(_SHARED, seed)["steps"] // _SHORTER),
+            "steps": steps,
+            "ema": self.settings["ema"] or (1 - 1 / max(1, _AVERAGED_SHARE * steps), 1),
             "lr": self.settings["lr"] / _SLOWER,
             "seed": seed + _OTHER_SEEDS,
         }

@@ -10,7 +10,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from rsdet_reference.ablation.statistics import Row, contrast, p_value
-from rsdet_reference.config.changes import LENGTHS
+from rsdet_reference.config.recipe import LENGTHS
 from rsdet_reference.files import save_figure, writing
 
 _MARGINS = {

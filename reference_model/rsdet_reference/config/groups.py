@@ -1,9 +1,9 @@
 """The options of the commands, in groups. Each is declared here once, with its help."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, get_args
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal, get_args
 
 from rsdet_reference.errors import InputError, require_at_least
 
@@ -241,3 +241,20 @@ def check_sides(size: int | None, tile: int | None = None) -> None:
         raise InputError(f"size must be at most {MOST_SIZE}, got {size}; larger images are tiled")
     if tile and tile > MOST_TILE:
         raise InputError(f"tile must be at most {MOST_TILE}, got {tile}")
+
+
+def given(options: Any, group: type | None = None) -> dict[str, Any]:
+    """The fields of a dataclass that are not None, or those of them that belong to a group."""
+    names = (own.name for own in fields(group or options))
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
+
+
+def as_pairs(mapping: Mapping[str, object]) -> list[str]:
+    """As the command line has it: {"test": ["a", "b"]} is test=a test=b."""
+    lists = {key: own if isinstance(own, list | tuple) else [own] for key, own in mapping.items()}
+    return [f"{key}={name_of(value)}" for key, own in lists.items() for value in own]
+
+
+def name_of(value: Any) -> Any:
+    """A class or function as module:name, by which weights can find it again."""
+    return f"{value.__module__}:{value.__qualname__}" if hasattr(value, "__qualname__") else value

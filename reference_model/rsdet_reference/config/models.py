@@ -1,7 +1,7 @@
 """What can be chosen about a model of each family."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -150,6 +150,31 @@ class DetrConfig:
 PLACES = tuple(field.name for field in fields(DetrConfig) if field.type is BlockChoice)
 STAGES = {f"stage{stride}": stride for stride in (4, 8, 16, 32)}
 ADDITIONS = (*STAGES, "head", "box_loss")  # with which a trained model keeps its outputs
+
+
+@dataclass(frozen=True)
+class BlockOptions:
+    """Blocks by name.
+
+    Parameters
+    ----------
+    block
+        A block for a place, by its name here or as module:name, such as head=LSK fcm=mine:CBAM.
+    """
+
+    block: Sequence[str] | None = None
+
+    def by_place(self) -> list[tuple[str, str]]:
+        blocks, places = [], (*PLACES, *ADDITIONS, "backbone")
+        for text in self.block or ():
+            place, _, name = text.partition("=")
+            if place not in places or not name:
+                raise InputError(
+                    f"--block takes PLACE=NAME or PLACE=module:name, for {', '.join(places)}; "
+                    f"got {text!r}"
+                )
+            blocks.append((place, name))
+        return blocks
 
 
 @dataclass(frozen=True)

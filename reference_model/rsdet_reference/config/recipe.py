@@ -7,6 +7,7 @@ from typing import Literal
 from rsdet_reference.config.groups import check_sides
 from rsdet_reference.errors import InputError, require_at_least
 
+LENGTHS = ("epochs", "minutes", "steps")
 ClassLoss = Literal["varifocal", "matchability"]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import get_args
 
 from rsdet_reference.config import Format, LabelSize, ReadingOptions
-from rsdet_reference.config.changes import as_pairs
+from rsdet_reference.config.groups import as_pairs
 from rsdet_reference.data.dataset import Dataset
 from rsdet_reference.data.formats import nwpu
 from rsdet_reference.data.formats.areas import noting_partial_labels, within_areas

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rsdet_reference.config import DetrConfig, Recipe
-from rsdet_reference.config.changes import LENGTHS, given
+from rsdet_reference.config.run_options import RunOptions
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, Sample
 from rsdet_reference.data.loading.tiles import draws_in_an_epoch, objects_by_tile
@@ -23,16 +23,18 @@ _LONGEST_ON_TWO_LEVELS = 256  # pixels of the input
 _LEAST_STEPS_IN_AN_EPOCH, _STEPS, _MOST_EPOCHS = 200, 12_000, 10
 
 
-def auto_config(settings: Settings, options: Any, data: Dataset) -> Settings:
+def auto_config(settings: Settings, options: RunOptions, data: Dataset) -> Settings:
     """With all that `options` don't give chosen for the training images."""
     recipe, samples = settings.recipe, data.require_split("train")
     if settings.tile == 0 or not recipe.crop:
         return replace(settings, recipe=replace(recipe, crop=0))
     if not any(len(sample.objects.labels) for sample in samples):
         return settings
-    scale, size, median, longest = fit_zoom(data, recipe.most_zoom, options.size, settings.tile)
+    scale, size, median, longest = fit_zoom(
+        data, recipe.most_zoom, options.given.get("size"), settings.tile
+    )
     crop = min(max(recipe.crop, 32 * math.ceil(longest / 28)), 32 * math.ceil(size / 32))
-    recipe = replace(replace(recipe, size=size, crop=crop), **given(options, Recipe))
+    recipe = replace(replace(recipe, size=size, crop=crop), **options.of(Recipe))
     config = _levels_and_queries(settings, samples, scale, longest) | settings.model_options
     recipe = _with_length(recipe, options, samples, scale)
     shown = model_config(settings.model, **config)
@@ -59,14 +61,16 @@ def _levels_and_queries(
     return {"strides": strides, "queries": max(config.queries, min(wanted, MOST_QUERIES))}
 
 
-def _with_length(recipe: Recipe, options: Any, samples: list[Sample], scale: Scale) -> Recipe:
+def _with_length(
+    recipe: Recipe, options: RunOptions, samples: list[Sample], scale: Scale
+) -> Recipe:
     """A few images need many more passes than a large dataset, but not a line and a score each."""
-    if options.epochs:
+    if "epochs" in options.given:
         return recipe
     crops = scale.resized(recipe.size, recipe.crop)
     steps = sum(draws_in_an_epoch(sample, crops) for sample in samples) / recipe.batch
-    repeats = options.repeats or math.ceil(_LEAST_STEPS_IN_AN_EPOCH / steps)
-    if not given(options).keys() & LENGTHS:
+    repeats = options.given.get("repeats") or math.ceil(_LEAST_STEPS_IN_AN_EPOCH / steps)
+    if not options.length:
         recipe = replace(
             recipe, epochs=None, steps=min(_STEPS, _MOST_EPOCHS * math.ceil(steps * repeats))
         )

@@ -9,7 +9,7 @@ from typing import Any
 from lightning_fabric import Fabric
 
 from rsdet_reference.config import MachineOptions
-from rsdet_reference.config.changes import given, model_changes, run_options
+from rsdet_reference.config.run_options import RunOptions, run_options
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset
 from rsdet_reference.data.loading.batches import Batches
@@ -34,7 +34,7 @@ from rsdet_reference.training.trainer import Trainer
 def train(
     data: PathLike,
     out: PathLike | None = None,
-    options: Any = None,
+    options: RunOptions | None = None,
     *,
     config: PathLike | None = None,
     resume: bool = False,
@@ -49,7 +49,7 @@ def train(
     or from the TOML file `config`, over which the others win.
     """
     clock, options = Clock(), run_options(options, config, **named)
-    machine = MachineOptions(**given(options, MachineOptions))
+    machine = options.machine
     require_at_least(1, stop_after=stop_after)
     if resume and (overwrite or not out):
         raise InputError("--resume needs the run's folder as --out, and no --overwrite")
@@ -72,7 +72,7 @@ class _Job:
     out: PathLike | None
     resume: bool
     overwrite: bool
-    options: Any
+    options: RunOptions
     machine: MachineOptions
     clock: Clock
     stop_after: int | None
@@ -119,7 +119,7 @@ class _Job:
     @property
     def _trusted(self) -> list[str]:
         """A block that this command names is trusted, unlike one that only a file names."""
-        return [*(self.machine.trust or ()), *modules_of(model_changes(self.options))]
+        return [*(self.machine.trust or ()), *modules_of(self.options.model_changes)]
 
 
 def _checked(settings: Settings, fabric: Fabric) -> Settings:

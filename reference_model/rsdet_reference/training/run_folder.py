@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from rsdet_reference.config.changes import as_toml
+from rsdet_reference.config.run_options import as_toml
 from rsdet_reference.console import say
 from rsdet_reference.data.dataset import Dataset
 from rsdet_reference.data.sample import SPLITS

@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from rsdet_reference.config import DataOptions, ReadingOptions, Recipe, TrainOptions
-from rsdet_reference.config.changes import LENGTHS, given, model_changes
+from rsdet_reference.config.flags import TYPES
+from rsdet_reference.config.groups import given
 from rsdet_reference.config.models import PLACES
+from rsdet_reference.config.recipe import LENGTHS
+from rsdet_reference.config.run_options import RunOptions
 from rsdet_reference.data import Dataset, read_dataset
 from rsdet_reference.errors import InputError
 from rsdet_reference.models.detr.published import REPOSITORIES
@@ -30,26 +33,21 @@ class Settings(DataOptions):
     recipe: Recipe
 
     @classmethod
-    def from_options(cls, options: Any) -> "Settings":
-        """From a `RunOptions`."""
-        what, changes = TrainOptions(**given(options, TrainOptions)), model_changes(options)
+    def from_options(cls, options: RunOptions) -> "Settings":
+        what, changes = options.training, options.model_changes
         if what.model is None and (earlier := card_of(what.init or "none")):
             model, changes = earlier.model, _changes_to(earlier, options)
         else:
             model = what.model or _default_model(what, changes)
         recipes = find_preset(model).recipes
         model_config(model, **changes)  # fails now, and not after a download
-        if unnamed := [place for place, value in changes.items() if callable(value)]:
-            raise InputError(
-                f"weights must name the block for {unnamed[0]}; give it as module:name"
-            )
         return cls(
             model=model,
             model_options=changes,
             init=what.init or default_init(model, changes.get("backbone")),
             recipe_name=what.recipe,
-            recipe=replace(recipes[what.recipe], **given(options, Recipe) | _length(options)),
-            **given(options, DataOptions),
+            recipe=replace(recipes[what.recipe], **options.recipe_changes),
+            **options.of(DataOptions),
         )
 
     @classmethod
@@ -57,12 +55,12 @@ class Settings(DataOptions):
         as_recipe: dict[str, Any] = {"recipe": Recipe(**saved["recipe"])}
         return cls(**saved | as_recipe)
 
-    def resumed(self, options: Any) -> "Settings":
+    def resumed(self, options: RunOptions) -> "Settings":
         """The settings of a run that goes on. Options may repeat them, or change its length."""
         started = asdict(model_config(self.model)) | self.as_options()
-        asked = given(options, TrainOptions, Recipe, DataOptions) | model_changes(options)
+        asked = options.of(TrainOptions, Recipe, DataOptions) | options.model_changes
         # How the labels are read may be said now. They must still come out the same.
-        added = {k: v for k, v in given(options, ReadingOptions).items() if started.get(k) is None}
+        added = {k: v for k, v in options.of(ReadingOptions).items() if started.get(k) is None}
         for name, value in asked.items():
             if name not in (*LENGTHS, *added) and value != json.loads(
                 json.dumps(started.get(name))
@@ -71,7 +69,7 @@ class Settings(DataOptions):
                     f"this run was started with {name}={started.get(name)}, not {value}; "
                     "leave that option out, or start a new run"
                 )
-        return replace(self, recipe=replace(self.recipe, **_length(options)), **added)
+        return replace(self, recipe=replace(self.recipe, **options.length), **added)
 
     def as_options(self) -> dict[str, Any]:
         """The options that repeat this run."""
@@ -90,20 +88,14 @@ def _default_model(what: TrainOptions, changes: dict[str, Any]) -> str:
     return "orsso-detr" if papers else "aerial-detr"
 
 
-def _changes_to(earlier: ModelCard, options: Any) -> dict[str, Any]:
+def _changes_to(earlier: ModelCard, options: RunOptions) -> dict[str, Any]:
     """What makes the preset the earlier run's model, and over that what the options change."""
     config, preset = model_config(earlier.model, **earlier.config), model_config(earlier.model)
     own = {k: v for k, v in earlier.config.items() if getattr(config, k) != getattr(preset, k)}
-    changes = {k: v for k, v in own.items() if hasattr(options, k)} | model_changes(options)
-    trusted = [*(options.trust or ()), *modules_of(model_changes(options))]
-    require_trust(changes, trusted, options.init)
+    changes = {k: v for k, v in own.items() if k in TYPES} | options.model_changes
+    trusted = [*(options.machine.trust or ()), *modules_of(options.model_changes)]
+    require_trust(changes, trusted, options.training.init)
     return changes
-
-
-def _length(options: Any) -> dict[str, Any]:
-    """Epochs, minutes or steps, if any is given, take the place of all three."""
-    lengths = {name: getattr(options, name) for name in LENGTHS}
-    return lengths if any(value is not None for value in lengths.values()) else {}
 
 
 def fingerprint(data: Dataset, oriented: bool) -> str:

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from rsdet_reference import Detector, InputError, build_model, read_dataset, train
 from rsdet_reference.boxes import Objects
-from rsdet_reference.config.changes import run_options
+from rsdet_reference.config.run_options import run_options
 from rsdet_reference.data import Dataset, Sample
 from rsdet_reference.data.loading.augment import AUGMENTATIONS, rotated, thinned
 from rsdet_reference.data.loading.batches import Batches

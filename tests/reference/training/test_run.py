@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torchvision.ops import box_iou
 
 from rsdet_reference import Detector, InputError, build_model, evaluate, read_dataset, train
-from rsdet_reference.config.changes import run_options
+from rsdet_reference.config.run_options import run_options
 from rsdet_reference.data.loading import batches as loader
 from rsdet_reference.evaluation import threshold
 from rsdet_reference.models.detr.config import RECIPES
