@@ -11,6 +11,7 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,22 @@ def is_replaceable(path: Path, new: Any = None) -> bool:
     digest, written = _digest(path, path.suffix), path.with_name(_WRITTEN)
     if new and new.digest() == digest.digest():
         return True
-    return written.exists() and _entry(path, digest) in written.read_bytes()
+    if not written.exists():
+        return False
+    if (entry := _entry(path, digest)) not in (known := _entries_read_from(written)):
+        known.update(line[-len(entry) :] for line in written.read_bytes().split())  # even if torn
+    return entry in known
+
+
+@lru_cache(maxsize=16)
+def _entries_read_from(written: Path) -> set[bytes]:
+    """A list only grows, and reading it again for each file would take quadratic time."""
+    return set()
+
+
+def remove_ours(paths: Iterable[Path]) -> None:
+    for path in filter(is_replaceable, paths):
+        path.unlink(missing_ok=True)
 
 
 def refuse_to_replace(paths: Iterable[Path]) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 
 from rsdet_reference.console import say
 from rsdet_reference.data.dataset import Problem
-from rsdet_reference.files import is_replaceable
 from rsdet_reference.geo.layers import VectorLayer
 from rsdet_reference.geo.map_boxes import Mapped, on_one_map, write_boxes
 from rsdet_reference.geo.place import Place
@@ -18,11 +17,11 @@ from rsdet_reference.inference.mosaic import each_once
 from rsdet_reference.inference.records import Record
 from rsdet_reference.inference.sources import Source
 
-_OBJECTS, _COUNTS, _COUNTS_LAYER = _FILES = "predictions.gpkg", "counts.csv", "counts.gpkg"
+_OBJECTS, _COUNTS, _COUNTS_LAYER = MAPS = "predictions.gpkg", "counts.csv", "counts.gpkg"
 
 
 def map_files(zones: VectorLayer | None) -> Sequence[str]:
-    return _FILES if zones else [_OBJECTS]
+    return MAPS if zones else [_OBJECTS]
 
 
 def write_maps(
@@ -57,11 +56,6 @@ def write_maps(
         write_counts(out / _COUNTS, out / _COUNTS_LAYER, zones, scenes, class_names)
     repeats = sum(len(images[source]["detections"]) for source in placed) - sum(counts)
     return {"objects": sum(counts), "repeats": repeats, "files": list(map_files(zones))}
-
-
-def remove_maps(out: Path) -> None:
-    for file in filter(is_replaceable, (out / name for name in _FILES)):
-        file.unlink(missing_ok=True)
 
 
 def _mapped(image: Record, place: Place, zones: VectorLayer | None, by_data: bool) -> Mapped:

@@ -11,7 +11,14 @@ from typing import Any
 from rsdet_reference.console import progress_bar, say
 from rsdet_reference.data.dataset import Problem
 from rsdet_reference.errors import InputError
-from rsdet_reference.files import GrowingFile, claimed, make_way, out_folder, refuse_to_replace
+from rsdet_reference.files import (
+    GrowingFile,
+    claimed,
+    make_way,
+    out_folder,
+    refuse_to_replace,
+    remove_ours,
+)
 from rsdet_reference.geo.layers import VectorLayer, read_polygons
 from rsdet_reference.geo.map_boxes import on_one_map
 from rsdet_reference.imagery.opening import RASTER_SUFFIXES
@@ -19,7 +26,7 @@ from rsdet_reference.inference import outputs
 from rsdet_reference.inference.detector import Detector
 from rsdet_reference.inference.job import Job
 from rsdet_reference.inference.journal import JOURNAL, Journal, earlier_journal
-from rsdet_reference.inference.maps import map_files, remove_maps, write_maps
+from rsdet_reference.inference.maps import MAPS, map_files, write_maps
 from rsdet_reference.inference.mosaic import refuse_other_dates
 from rsdet_reference.inference.records import Record
 from rsdet_reference.inference.sources import (
@@ -89,8 +96,7 @@ def predict_files(
         left = [source for source in sources if source.stamp not in journal.images]
         _make_room(out, left, polygons, overwrite, resumed=bool(earlier))
         journal.start()
-        remove_maps(out)  # which would be out of date, as would DOTA's files
-        (out / outputs.DOTA).unlink(missing_ok=True)
+        remove_ours(out / name for name in (*MAPS, outputs.DOTA))  # which would be out of date
         outputs.write_csv(out / outputs.TABLE, [*_done(journal, sources).values()], oriented)
         failures, maps, merge, complete = list[str](), None, mosaic is not False, False
         try:

@@ -137,6 +137,21 @@ def test_a_further_column_of_a_csv_is_asked_about(tmp_path, column, cause):
         assert contents(tmp_path, class_name="tree") == {"a.png": [("tree", *BOX)]}
 
 
+def test_a_csv_may_state_the_size_of_the_image_or_of_the_box(tmp_path):
+    Image.new("RGB", (100, 50)).save(tmp_path / "a.png")
+
+    def read(row, **options):
+        header = "filename,width,height,class,xmin,ymin,xmax,ymax"
+        (tmp_path / "a.csv").write_text(f"{header}\na.png,{row}")
+        return contents(tmp_path, **options)["a.png"]
+
+    assert read("100,50,car,10,20,40,30") == read("30,10,car,10,20,40,30") == [("car", *BOX)]
+    assert read("200,100,car,20,40,80,60") == [("car", *BOX)]  # the image was halved since
+    with pytest.raises(InputError, match="--label-size stated"):
+        read("200,100,car,10,20,40,30")
+    assert read("200,100,car,10,20,40,30", label_size="real") == [("car", *BOX)]
+
+
 def test_our_own_rotated_predictions_serve_as_labels(tmp_path):
     ships = moored(48, 48, 1, 50, 14, 30)
     (tmp_path / "data").mkdir()

@@ -44,7 +44,7 @@ def _listed(file: Path, labels: Labels) -> Listed:
             by_image[name] = list(_annotations(regions, labels, name))
         except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
             raise InputError(f"{file}: task {index + 1}{cause_of(error)}") from error
-    return {(name, _UPLOAD_PREFIX.sub("", name)): own for name, own in by_image.items()}
+    return Listed({(name, _UPLOAD_PREFIX.sub("", name)): own for name, own in by_image.items()})
 
 
 def _image_of(task: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path, PureWindowsPath
 
@@ -15,10 +16,18 @@ from rsdet_reference.errors import InputError
 from rsdet_reference.imagery import list_images
 from rsdet_reference.text import folded
 
-Listed = dict[tuple[str, ...], list[Annotation]]  # by an image's names, the likeliest first
+Names = tuple[str, ...]  # of one image, the likeliest first
 
 NOT_FOUND = "Left out images that were not found"
 _RESULT = re.compile(r"(predictions|counts|.*_boxes\d*)(\.(kept|saved)\d*)?\.(gpkg|csv|geojson)")
+
+
+@dataclass
+class Listed:
+    """What one file says of each image."""
+
+    annotations: dict[Names, list[Annotation]] = field(default_factory=dict)
+    shapes: dict[Names, tuple[float, float]] = field(default_factory=dict)  # where it states them
 
 
 def users_files(files: Iterable[Path]) -> list[Path]:
@@ -40,12 +49,12 @@ def with_listed_images(labels: Labels, tree: Tree, files: Iterable[tuple[Path, L
     inside = set(images)
     for file, listed in files:
         split = split_named(file.stem)
-        for names, annotations in listed.items():
+        for names, annotations in listed.annotations.items():
             labels.split_is_stated |= bool(split)
             found = (_likeliest(file, name, namesakes, tree.is_whole) for name in names)
             if best := next(filter(None, found), None):
                 own = split or (tree.split_of(best.parent) if best in inside else None)
-                labels.add_listed(file, Entry(best, annotations, own))
+                labels.add_listed(file, Entry(best, annotations, own, listed.shapes.get(names)))
             elif tree.is_whole:  # otherwise one image was asked for
                 labels.note_missing(NOT_FOUND, names[0], split)
     for image in sorted(inside - labels.listed_in.keys()):

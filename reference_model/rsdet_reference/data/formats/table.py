@@ -28,6 +28,8 @@ _HEADINGS = {
     "xmax": "xmax|x2",
     "ymax": "ymax|y2",
     "geometry": "geometry",
+    "height": "(image|img)?height",
+    "width": "(image|img)?width",
     "angle": "(angle|rot(ation)?|theta|orientation)(deg(rees)?|rad(ians)?)?",
 }
 _RETINANET = ["image", *_SIDES, "class"]
@@ -51,17 +53,30 @@ def _listed(file: Path, options: ReadingOptions) -> Listed:
     spare = {name: [cells[at] for cells in rows.values()] for at, name in others}
     if column := class_column(file, spare, options, spare=True):
         known["class"] = header.index(column)
-    listed: Listed = {}
+    listed = Listed()
     for line, cells in rows.items():
         row = {"class": options.class_name or "object"}
         row |= {meaning: from_cell(cells[at]) for meaning, at in known.items()}
         try:
             if not row["image"]:
                 raise ValueError("it names no image")
-            listed.setdefault((row["image"],), []).extend(_annotation(row))
+            names, own = (row["image"],), _annotation(row)
+            listed.annotations.setdefault(names, []).extend(own)
+            if own and (shape := _stated_shape(row, own[0])):
+                listed.shapes[names] = shape
         except (ValueError, shapely.errors.ShapelyError) as error:
             raise InputError(f"{file}, line {line}: {error}") from error
     return listed
+
+
+def _stated_shape(row: dict[str, str], annotation: Annotation) -> tuple[float, float] | None:
+    """TensorFlow's tables give the image's height and width. Others give the box's."""
+    try:
+        height, width = numbers([row["height"], row["width"]])
+    except (KeyError, ValueError):
+        return None
+    x1, y1, x2, y2 = annotation.box
+    return (height, width) if height * width > (x2 - x1 + 2) * (y2 - y1 + 2) else None
 
 
 def _table(file: Path) -> tuple[list[str], dict[int, list[str]]]:
