@@ -19,6 +19,7 @@ from rsdet_blocks.functional.dispatch import (
 from rsdet_blocks.functional.patches import patches, times_patches
 
 _LARGE_IMAGE = 2**17  # values, from which interleaving the images costs more than a call for each
+_LARGE_KERNELS = 2**22  # values of all images, from which reordering them at once misses the cache
 _SMALL_BATCH = 2**18  # values
 
 
@@ -98,7 +99,9 @@ def _by_groups(x: Tensor, kernels: Tensor, geometry: tuple[int, int, int, int]) 
     if batch == 1:
         return _conv(x, kernels, geometry, 1)
     if not torch.jit.is_scripting():
-        if large_on_cpu(x) and channels * height * width >= _LARGE_IMAGE:
+        if large_on_cpu(x) and (
+            channels * height * width >= _LARGE_IMAGE or kernels.numel() >= _LARGE_KERNELS
+        ):
             pairs = zip(x.split(1), kernels.chunk(batch), strict=True)
             return torch.cat([_conv(image, kernel, geometry, 1) for image, kernel in pairs])
     y = _conv(side_by_side(x), kernels, geometry, batch)

@@ -49,6 +49,8 @@ def local_mean(x: Tensor, size: int) -> Tensor:
     if not torch.jit.is_scripting():
         if large_on_cpu(x):  # where a depthwise convolution is many times faster than pooling
             return _LocalMean.apply(x, size)
+        if eager(x) and x.is_cpu:
+            return F.avg_pool2d(x, size, 1, size // 2)
     # The pool's own padding gives wrong gradients for channels-last maps on CUDA, in torch 2.11.
     return F.avg_pool2d(F.pad(x, [size // 2] * 4), size, 1)
 
