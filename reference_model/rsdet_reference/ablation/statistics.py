@@ -46,7 +46,9 @@ def summarise(runs: Sequence[Row], paired: bool = False) -> list[Row]:
         if variance and (by_images := _variance_over_images(scored, by_name[names[0]])):
             total = variance + by_images[0]  # with Satterthwaite's degrees of freedom
             freedom = total**2 / (variance**2 / freedom + by_images[0] ** 2 / by_images[1])
-            row["AP_margin_with_images"] = _margin(total, freedom, len(names) - 1)
+            # With few seeds, the further degrees of freedom alone could narrow it.
+            margins = _margin(total, freedom, len(names) - 1), row["AP_margin_all_rows"]
+            row["AP_margin_with_images"] = max(filter(None, margins))
         rows.append(row)
     return rows
 

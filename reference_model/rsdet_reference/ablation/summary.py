@@ -91,7 +91,7 @@ def save_plots(folder: Path, rows: Sequence[Row]) -> None:
         effect.set_yticks(places, [row["variant"] for row in rows])
         effect.set(xlabel="change in AP, with 95% intervals", ylim=(len(rows) - 0.5, -0.5))
         time.errorbar(column("latency_ms"), places, None, column("latency_iqr_ms", 0.5), "ok")
-        time.set(xlabel="ms, with the middle half")
+        time.set(xlabel="ms, with\nthe middle half")
         figure.legend(loc="outside upper center", ncols=2, frameon=False)
         save_figure(figure, folder / "ablation.png", dpi=130)
         with writing(folder / "ablation.pdf") as partial:
@@ -102,7 +102,8 @@ def _cells(rows: Sequence[Row]) -> list[list[str]]:
     """The header and the rows, without the columns that are empty."""
 
     def column(name: str, form: str, scale: float = 100) -> list[str]:
-        return ["–" if row.get(name) is None else form.format(scale * row[name]) for row in rows]
+        cells = ("–" if row.get(name) is None else form.format(scale * row[name]) for row in rows)
+        return ["+0.0" if cell == "-0.0" else cell for cell in cells]
 
     columns = {
         "Row": [row["variant"] for row in rows],

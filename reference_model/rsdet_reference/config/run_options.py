@@ -1,4 +1,4 @@
-"""What a user asks of a run, by flags, keywords or a TOML file, checked against the fields' types."""
+"""What a user asks of a run, by flags, keywords or a TOML file, checked by each type."""
 
 import json
 import os
