@@ -23,10 +23,10 @@ class Preset:
 
 
 PRESETS = {
-    "orsso-detr": Preset(build_detr, detr.ORSSO_DETR, "coco", detr.RECIPES),
+    "orsso-detr": Preset(build_detr, detr.ORSSO_DETR, "coco", detr.ORSSO_RECIPES),
     "orsso-detr-small": Preset(build_detr, detr.ORSSO_DETR_SMALL, detr.RESNET, detr.SMALL_RECIPES),
     "orsso-detr-nano": Preset(build_detr, detr.ORSSO_DETR_NANO, detr.RESNET, detr.RECIPES),
-    "rtdetr-r18": Preset(build_detr, detr.RTDETR_R18, "coco", detr.RECIPES),
+    "rtdetr-r18": Preset(build_detr, detr.RTDETR_R18, "coco", detr.ORSSO_RECIPES),
     "aerial-detr": Preset(build_detr, detr.AERIAL_DETR, detr.CONVNEXT, detr.AERIAL_RECIPES),
     "aerial-detr-light": Preset(
         build_detr, detr.AERIAL_DETR_LIGHT, detr.MOBILENET, detr.LIGHT_RECIPES

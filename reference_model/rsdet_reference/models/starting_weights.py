@@ -20,7 +20,7 @@ from rsdet_reference.models.timm_backbone import TimmBackbone, has_timm_weights
 from rsdet_reference.models.weights import WEIGHTS_NAME, ModelCard, read_weights
 
 _TIMM_EXAMPLE = "resnet18.a1_in1k"
-_FROM_IMAGENET = f"rsdet train DATA --model orsso-detr --init {_TIMM_EXAMPLE} --batch 2 --lr 1e-3"
+_FROM_IMAGENET = f"rsdet train DATA --model orsso-detr --init {_TIMM_EXAMPLE}"
 _CHOICES = (
     f"coco, coco-o365, none, a local safetensors file, or a timm model such as {_TIMM_EXAMPLE}"
 )

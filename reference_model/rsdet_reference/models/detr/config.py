@@ -80,6 +80,9 @@ RECIPES = {
         ema=(0.9999, 2000),
     ),
 }
+ORSSO_RECIPES = RECIPES | {
+    "default": replace(RECIPES["default"], batch=2, lr=1e-3, class_loss="matchability")
+}
 # New, narrow layers bear a higher rate than those that come trained from COCO.
 SMALL_RECIPES = RECIPES | {"default": replace(RECIPES["default"], size=448, batch=2, lr=2e-3)}
 AERIAL_RECIPES = RECIPES | {
