@@ -60,7 +60,7 @@ def test_gradients_equal_those_of_one_process_on_the_joined_batch():
 
 def test_processes_share_out_each_batch(coco):
     samples = read_dataset(coco).samples[:9]
-    recipe = replace(PRESETS["orsso-detr"].recipes["default"], size=64)
+    recipe = replace(PRESETS["orsso-detr"].recipes["default"], size=64, batch=4)
     whole, first, second = (
         [images for images, _ in Batches(samples, recipe, 0, share=share).of_epoch(0)]
         for share in [(0, 1), (0, 2), (1, 2)]
