@@ -71,8 +71,14 @@ class Runs:
             return is_finished
 
     def load(self, folder: RunFolder, views: int = 1) -> Detector:
-        machine = {name: self.options.given.get(name) for name in ("device", "precision")}
-        return Detector.load(folder.weights, trust=self.trusted, views=views, **machine)
+        machine = self.options.machine
+        return Detector.load(
+            folder.weights,
+            trust=self.trusted,
+            views=views,
+            device=machine.device,
+            precision=machine.precision,
+        )
 
     def _branching(self, seed: int) -> Row:
         steps = max(1, self.result(_SHARED, seed)["steps"] // _SHORTER)

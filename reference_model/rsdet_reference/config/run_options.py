@@ -79,9 +79,7 @@ def run_options(
     except InputError as error:
         raise InputError(f"{config}: {error}") from None
     replaced = set(asked.length)
-    if "recipe" in from_file and from_file["recipe"] != asked.given.get(
-        "recipe", from_file["recipe"]
-    ):
+    if len({own["recipe"] for own in (from_file, asked.given) if "recipe" in own}) > 1:
         replaced |= {own.name for own in fields(Recipe)}  # which spell out the file's recipe
     return RunOptions({**{k: v for k, v in from_file.items() if k not in replaced}, **asked.given})
 

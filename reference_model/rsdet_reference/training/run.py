@@ -60,7 +60,7 @@ def train(
     if out is not None and not (resume or overwrite):
         RunFolder(out).refuse_if_used()
 
-    job = _Job(data, out, resume, overwrite, options, machine, clock, stop_after).run
+    job = _Job(data, out, resume, overwrite, options, clock, stop_after).run
     return launch(make_fabric(pick_device(machine.device), machine.precision, machine.devices), job)
 
 
@@ -73,7 +73,6 @@ class _Job:
     resume: bool
     overwrite: bool
     options: RunOptions
-    machine: MachineOptions
     clock: Clock
     stop_after: int | None
 
@@ -90,13 +89,13 @@ class _Job:
         dataset = _described(training_dataset(self.data, settings), settings)
         settings = auto_config(settings, self.options, dataset)
         model, card = new_model(settings, dataset, self._trusted)
-        parts, folder = _set_up(fabric, self.machine, settings, dataset, model, card), None
+        parts, folder = _set_up(fabric, self.options.machine, settings, dataset, model, card), None
         if fabric.is_global_zero:  # only now, so that a mistake leaves no folder behind
             claim.enter_context(claimed((folder := RunFolder.start(self.out)).path))
             if not self.overwrite:
                 folder.refuse_if_used()
         shared: Any = fabric.broadcast(folder)
-        return Loop(shared, settings, dataset, card, *parts, [], self.clock, self.machine)
+        return Loop(shared, settings, dataset, card, *parts, [], self.clock, self.options.machine)
 
     def _resumed(self, fabric: Fabric, claim: ExitStack) -> Loop:
         folder = RunFolder(self.out or "")
@@ -107,19 +106,29 @@ class _Job:
         require_trust(saved["card"]["config"], self._trusted, folder.checkpoint)
         dataset = _described(resumed_dataset(self.data, settings, saved, folder), settings)
         card = ModelCard.from_saved(saved["card"])
-        batches, trainer = _set_up(fabric, self.machine, settings, dataset, card.build(), card)
+        batches, trainer = _set_up(
+            fabric, self.options.machine, settings, dataset, card.build(), card
+        )
         restore(trainer, saved)
         if settings.recipe == started.recipe:  # its length is the same
             trainer.total_steps = saved.get("total_steps", trainer.total_steps)
         history = saved["history"]
         return Loop(
-            folder, settings, dataset, card, batches, trainer, history, self.clock, self.machine
+            folder,
+            settings,
+            dataset,
+            card,
+            batches,
+            trainer,
+            history,
+            self.clock,
+            self.options.machine,
         )
 
     @property
     def _trusted(self) -> list[str]:
         """A block that this command names is trusted, unlike one that only a file names."""
-        return [*(self.machine.trust or ()), *modules_of(self.options.model_changes)]
+        return [*(self.options.machine.trust or ()), *modules_of(self.options.model_changes)]
 
 
 def _checked(settings: Settings, fabric: Fabric) -> Settings:
