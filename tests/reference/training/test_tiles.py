@@ -1,6 +1,7 @@
 """Training and scoring on scenes that are far larger than the model's input."""
 
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -46,6 +47,28 @@ def test_tiles_keep_objects_at_their_size_and_under_their_boxes(tmp_path, name):
                 sides.append(max(x2 - x1, y2 - y1))
     assert len(sides) > 100
     assert 15 < np.median(sides) < 23
+
+
+def labels_shown(samples, draws):
+    """Those in each of so many collages."""
+    recipe = replace(RECIPES["default"], size=64, batch=1)
+    batches = Batches(samples, recipe, 0, scale=Scale(64)).of_epoch(0)
+    return [set(objects.labels.tolist()) for _, (objects,) in islice(batches, draws)]
+
+
+@pytest.mark.parametrize(("name", "side"), [("a.png", 700), ("a.tif", 1500)])
+def test_one_object_among_hundreds_of_another_class_is_in_most_collages(tmp_path, name, side):
+    (common,) = read_dataset(write_scene(tmp_path / name, side)).samples
+    with_rare = replace(common, labels=(torch.arange(len(common.labels)) == 9).long())
+    shown = labels_shown([common] * 15 + [with_rare], 200)
+    # Each of three pieces is on an object three times in four, and on either class alike.
+    assert np.mean([1 in labels for labels in shown]) == pytest.approx(1 - 0.625**3, abs=0.12)
+
+
+def test_a_collage_decodes_no_further_large_picture(tmp_path):
+    (scene,) = read_dataset(write_scene(tmp_path / "a.png", 1500)).samples
+    shown = labels_shown([scene, replace(scene, labels=scene.labels + 1)], 50)
+    assert {*map(frozenset, filter(None, shown))} == {frozenset([0]), frozenset([1])}
 
 
 def test_a_model_learns_from_tiles_and_is_scored_on_whole_scenes(tmp_path):

@@ -115,9 +115,10 @@ class _Examples(torch.utils.data.Dataset[Batch | InputError]):
     def __init__(self, sources: Sources, recipe: Recipe, most_objects: int | None) -> None:
         self.sources, self.augment = sources, AUGMENTATIONS[recipe.augmentation]
         self.rotation, self.most_objects = recipe.rotation, most_objects
-        self.chances = np.linspace(0, 1, len(sources) + 1)[1:]  # cumulative
-        if recipe.augmentation == "collage":
-            self.chances = sources.favouring_rare_classes()
+        weights = sources.weights()
+        if recipe.augmentation != "collage" or not weights.any():
+            weights = np.ones(len(sources))
+        self.chances = np.cumsum(weights / weights.sum())
 
     def __getitem__(self, draws: list[Draw]) -> Batch | InputError:
         try:
@@ -128,9 +129,8 @@ class _Examples(torch.utils.data.Dataset[Batch | InputError]):
 
     def _example(self, draw: Draw) -> Example:
         def another() -> Example:
-            # A further scene would have to be decoded for one tile.
-            index = int(np.searchsorted(self.chances[:-1], torch.rand(()).item()))
-            return self._load(draw.sample if self.sources.is_large(draw.sample) else index)
+            index = int(np.searchsorted(self.chances[:-1], torch.rand(()).item(), "right"))
+            return self._load(draw.sample if self.sources.is_dear(index) else index)
 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(draw.seed)

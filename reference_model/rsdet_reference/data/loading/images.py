@@ -38,6 +38,7 @@ class _Source(NamedTuple):
     ignore: np.ndarray
     outlines: shapely.STRtree  # so that a tile costs the same in a scene of any size
     real: np.ndarray  # the boxes that aren't ignored
+    weights: np.ndarray  # theirs in a draw, cumulative; all classes weigh the same
 
 
 class Sources:
@@ -61,6 +62,7 @@ class Sources:
         memory = min(sum(needs), max(memory, min(max(needs), 4 * MOST_PIXELS)))
         self._cache = ImageCache(len(samples), memory, dtype.name, shared)
         self._by_windows: dict[int, bool] = {}
+        counts = np.bincount(np.concatenate([s.objects.labels.numpy() for s in samples]))
         self._sources = [
             _Source(
                 s.path,
@@ -72,6 +74,7 @@ class Sources:
                 s.ignore.numpy(),
                 shapely.STRtree(s.outlines),
                 s.objects.boxes.numpy(),
+                np.cumsum(1 / counts[s.objects.labels.numpy()]),
             )
             for s in samples
         ]
@@ -79,16 +82,15 @@ class Sources:
     def __len__(self) -> int:
         return len(self._sources)
 
-    def is_large(self, index: int) -> bool:
+    def is_dear(self, index: int) -> bool:
+        """Whether a large picture would have to be decoded for one tile."""
         source = self._sources[index]
-        return source.tile is not None and source.shape[0] * source.shape[1] > _LARGE
+        is_large = source.tile is not None and math.prod(source.shape) > _LARGE
+        return is_large and not self._reads_by_windows(index)
 
-    def favouring_rare_classes(self) -> np.ndarray:
-        """Each image's chance, by the square root of the rarity of its rarest class. Cumulative."""
-        classes = [np.unique(own.objects[1][~own.ignore]) for own in self._sources]
-        images = np.bincount(np.concatenate(classes), minlength=1).clip(min=1)
-        chances = np.array([images[own].min(initial=len(self)) for own in classes]) ** -0.5
-        return np.cumsum(chances / chances.sum())
+    def weights(self) -> np.ndarray:
+        """Each image's in a draw, which is that of its objects together."""
+        return np.array([own.weights.max(initial=0) for own in self._sources])
 
     def load(self, index: int) -> tuple[Tensor, Objects]:
         source = self._sources[index]
@@ -114,7 +116,7 @@ class Sources:
         tile, (chance, which, *place) = sides.clip(max=source.tile[::-1]), torch.rand(4).tolist()
         corner = (sides - tile) * place
         if chance < _ON_AN_OBJECT and len(source.real):
-            box = source.real[int(which * len(source.real))]
+            box = source.real[np.searchsorted(source.weights, which * source.weights[-1])]
             corner = (box[:2] + (box[2:] - tile - box[:2]) * place).clip(0, sides - tile)
         elif source.covering:
             near = source.covering[int(which * len(source.covering))]
@@ -129,12 +131,16 @@ class Sources:
                 reduced = scene.reduced(tile, self._size) if tile else scene
                 return self.bands.for_scene(scene).read(reduced, part or scene.whole)[0]
 
-        if index not in self._by_windows:
-            with open_scene(path) as scene:
-                self._by_windows[index] = bool(tile) and not isinstance(scene, Picture)
-        if self._by_windows[index]:
+        if self._reads_by_windows(index):
             return read(window)
         return self._cache.read(index, window, lambda: read(None))
+
+    def _reads_by_windows(self, index: int) -> bool:
+        if index not in self._by_windows:
+            path, _, tile, *_ = self._sources[index]
+            with open_scene(path) as scene:
+                self._by_windows[index] = bool(tile) and not isinstance(scene, Picture)
+        return self._by_windows[index]
 
 
 def _shown(source: _Source, rows: np.ndarray, window: Window) -> Region | None:
