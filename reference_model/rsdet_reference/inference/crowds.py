@@ -19,6 +19,10 @@ _PART = 0.56  # of a side; two that overlap by a fifth cover it
 _SMALLEST_PART = 16  # pixels
 
 
+def is_crowd(objects: int, queries: int) -> bool:
+    return objects * QUERIES_FOR_AN_OBJECT >= queries
+
+
 def completed(
     found: Detections,
     window: Window,
@@ -29,7 +33,7 @@ def completed(
     """`found` is the first look at a window. Boxes are always in their window's own pixels."""
     count = int((found.scores >= likely).sum())
     part = math.ceil(_PART * window.height), math.ceil(_PART * window.width)
-    if count * QUERIES_FOR_AN_OBJECT < queries or max(part) < _SMALLEST_PART:
+    if not is_crowd(count, queries) or max(part) < _SMALLEST_PART:
         return found
     grid, by_part = tile_grid(window.height, window.width, part), {}
     for own in (own for row in grid for own in row):

@@ -41,6 +41,7 @@ class Network:
     def __init__(self, model: Proposer, options: DetectorOptions) -> None:
         self.model, self.options, self.device = model, options, torch.device("cpu")
         self.half_type: torch.dtype | None = None
+        self.looks_again = True  # at the parts of a crowd
         if isinstance(model, DetectionModel):
             self.model, self.device = fuse(model), next(model.parameters()).device
             self.half_type = HALF_TYPES.get(pick_precision(options.precision, self.device))
@@ -67,8 +68,9 @@ class Network:
         firsts = self._propose([(tile[0], fit) for tile, fit in tiles], lowest)
         for (tile, fit), first in zip(tiles, firsts, strict=True):
             whole = Window(0, 0, *tile[1].shape[::-1])
-            first = self._within(first, tile, whole)
-            found = completed(first, whole, partial(look, tile, fit), queries, likely)
+            found = self._within(first, tile, whole)
+            if self.looks_again:
+                found = completed(found, whole, partial(look, tile, fit), queries, likely)
             found = found.select(found.reach(thresholds)) if thresholds else found
             yield found.rescaled(tile[1].shape, fit.tile)
 

@@ -12,7 +12,7 @@ from lightning_fabric.loggers import TensorBoardLogger
 
 from rsdet_reference.config import DetectorOptions, MachineOptions
 from rsdet_reference.console import progress_bar, say
-from rsdet_reference.data import Dataset
+from rsdet_reference.data import Dataset, Sample
 from rsdet_reference.data.loading.batches import Batch, Batches
 from rsdet_reference.data.loading.tiles import inputs_in_a_scan
 from rsdet_reference.evaluation.coco_metrics import coco_metrics
@@ -20,6 +20,7 @@ from rsdet_reference.evaluation.evaluate import find_candidates
 from rsdet_reference.evaluation.matching import compare
 from rsdet_reference.evaluation.threshold import with_thresholds, with_thresholds_on
 from rsdet_reference.inference import Detector
+from rsdet_reference.inference.crowds import is_crowd
 from rsdet_reference.models.weights import ModelCard
 from rsdet_reference.training.clock import Clock
 from rsdet_reference.training.curves import History
@@ -204,7 +205,7 @@ class Loop:
         model = self.trainer.average.model
         for buffer in model.buffers() if ranks > 1 else ():  # the statistics that will be saved
             dist.broadcast(buffer, 0)
-        shares = [find_candidates(self._detector(), self.dataset, samples[rank::ranks])]
+        shares = [find_candidates(self._detector(samples), self.dataset, samples[rank::ranks])]
         if ranks > 1:
             dist.all_gather_object(shares := shares * ranks, shares[0])
         found = [shares[index % ranks][index // ranks] for index in range(len(samples))]
@@ -248,14 +249,19 @@ class Loop:
         if plot:
             self.folder.save_curves(history)
 
-    def _detector(self) -> Detector:
+    def _detector(self, samples: list[Sample]) -> Detector:
         options = DetectorOptions(precision=self.machine.precision)
-        return Detector(self.trainer.average.model, self.card, options)
+        detector = Detector(self.trainer.average.model, self.card, options)
+        # A young model may see a crowd everywhere, and then take a hundred looks at each image.
+        most = max(len(sample.labels) for sample in samples)
+        detector.network.looks_again = is_crowd(most, detector.model.config.queries)
+        return detector
 
     def _choose_thresholds(self, last: bool) -> None:
         """Without validation images, on training images. Never on the test."""
         inputs = self._last_inputs if last else _INPUTS_ON_THE_WAY
-        self.card = with_thresholds_on(self._detector(), self.dataset.split("train"), inputs)
+        samples = self.dataset.split("train")
+        self.card = with_thresholds_on(self._detector(samples), samples, inputs)
 
     @cached_property
     def _logger(self) -> TensorBoardLogger:

@@ -15,6 +15,7 @@ from rsdet_reference import Detector, InputError, build_model, evaluate, read_da
 from rsdet_reference.config.run_options import run_options
 from rsdet_reference.data.loading import batches as loader
 from rsdet_reference.evaluation import threshold
+from rsdet_reference.inference import network
 from rsdet_reference.models.detr.config import RECIPES
 from rsdet_reference.models.starting_weights import start_model
 from rsdet_reference.training import loop, run
@@ -59,6 +60,16 @@ def test_two_and_two_epochs_equal_four(coco, tmp_path, changes):
         assert_same_state(whole["trainer"][part], parts["trainer"][part])
     assert [row["loss"] for row in whole["history"]] == [row["loss"] for row in parts["history"]]
     assert_same_state(*(load_file(tmp_path / n / "model.safetensors") for n in ("whole", "parts")))
+
+
+@pytest.mark.parametrize("holdout", [False, True])
+@pytest.mark.parametrize(("queries", "is_crowded"), [(4, True), (20, False)])
+def test_training_looks_again_only_where_the_labels_are_a_crowd(
+    coco, tmp_path, monkeypatch, holdout, queries, is_crowded
+):
+    monkeypatch.setattr(network, "completed", looks := Mock(side_effect=lambda found, *_: found))
+    train(coco, tmp_path, **TINY | {"queries": queries}, epochs=1, holdout=holdout)
+    assert looks.called == is_crowded
 
 
 def test_resuming_remembers_the_best_score(coco, tmp_path, monkeypatch):
