@@ -128,10 +128,10 @@ def test_it_survives_a_failure_and_an_interruption(coco, tmp_path, monkeypatch):
 
 
 def test_the_last_weights_are_scored_and_not_the_best_epochs(coco, tmp_path, monkeypatch):
-    options = TINY | {"epochs": 2, "holdout": True}
+    options = TINY | {"epochs": 2, "holdout": True, "repeats": 4}  # long enough for an average
     scores = cycle([0.1, 0.9])
     monkeypatch.setattr(Loop, "_validate", lambda _: {"val_AP": next(scores)})
-    last = load_file(ablation.train(coco, tmp_path / "alone", **options))
+    last = load_file(ablation.train(coco, tmp_path / "alone", ema_share=0.1, **options))
     scores = cycle([0.9, 0.1])
     ablate(coco, tmp_path, switches=["fcm"], seeds=1, split="val", views=1, **options)
     assert_same_state(load_file(tmp_path / "fcm/seed-0/model.safetensors"), last)

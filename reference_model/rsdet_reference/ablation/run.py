@@ -35,6 +35,7 @@ from rsdet_reference.training.starting import training_dataset
 FORMAT_VERSION = 2
 _VERSION_1 = {"weights": "best", "views": 1, "branch": False}
 _TURN, _LATENCY = ".turn", "latency.json"
+_EMA_SHARE = 0.1  # more than in training, to lessen the noise
 
 
 def ablate(
@@ -74,6 +75,8 @@ def ablate(
     split = own.split or default_split(dataset)
     views = own.views or (1 if settings.recipe_name == "paper" else 8)
     scoring = {"split": split, "branch": own.branch, "weights": "last", "views": views}
+    if not own.branch and "ema_share" not in options.given:
+        scoring["ema_share"] = _EMA_SHARE
     with FileLock(out_folder(out, "runs/ablation") / _TURN):
         shared = _begin(out, auto_config(settings, options, dataset), dataset, scoring)
         for name, row in rows.items():
@@ -115,6 +118,8 @@ def _begin(out: Path, settings: Settings, data: Dataset, scoring: Row) -> Row:
         earlier = _VERSION_1 | json.loads(file.read_text())["settings"]
         if earlier["weights"] == "best":  # it goes on as it began
             shared |= {name: earlier[name] for name in ("weights", "views")}
+        if "ema_share" in scoring:  # the user left it open
+            shared["ema_share"] = earlier.get("ema_share", settings.recipe.ema_share)
         if changed := [name for name, value in shared.items() if earlier.get(name, value) != value]:
             raise InputError(f"{out} holds an ablation with another {changed[0]}; change --out")
     write_json(file, {"format_version": FORMAT_VERSION, "settings": shared})

@@ -51,7 +51,7 @@ class Runs:
         with turn:
             if folder.result.exists():
                 return True
-            choices = choices | {"seed": seed}
+            choices = choices | {"seed": seed, "ema_share": self.settings["ema_share"]}
             if self.settings["branch"] and variant != _SHARED:
                 limit = {"stop_after_minutes": choices["stop_after_minutes"]}
                 if not self.complete(_SHARED, seed, limit, wait=True):

@@ -61,6 +61,8 @@ class Recipe:
         Give each batch its own size, within this share of --size.
     ema
         The moving average's decay, and the steps of its ramp; by default both scale with the run.
+    ema_share
+        Without --ema, about the share of the run's steps that the average remembers.
     dense_loss
         Also teach a DETR's encoder on every cell.
     class_loss
@@ -94,6 +96,7 @@ class Recipe:
     repeats: int = 1
     rotation: float = 0
     class_loss: ClassLoss = "varifocal"
+    ema_share: float = 0.03
 
     def __post_init__(self) -> None:
         require_at_least(
@@ -106,7 +109,8 @@ class Recipe:
         for name in ("lr", "minutes", "clip_norm", "most_zoom"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be a positive number, got {value}")
-        most = dict.fromkeys(("warmup_share", "decay_share", "final_lr_ratio", "rotation"), 1.0)
+        shares = "warmup_share", "decay_share", "final_lr_ratio", "rotation", "ema_share"
+        most = dict.fromkeys(shares, 1.0)
         for name, limit in (most | {"size_jitter": 0.5}).items():
             if not 0 <= (value := getattr(self, name)) <= limit:
                 raise InputError(f"{name} must be from 0 to {limit:g}, got {value}")

@@ -196,6 +196,15 @@ def test_the_average_follows_a_run_of_any_length(total):
     assert 0.95 < average.model.running_mean.item() < 0.98
 
 
+def test_the_average_lags_by_its_share_of_the_run():
+    model = nn.BatchNorm1d(1)
+    average = MovingAverage(model, replace(RECIPES["default"], ema_share=0.1))
+    for step in range(1000):
+        model.running_mean.fill_(step / 1000)
+        average.update(model, 1000)
+    assert average.model.running_mean.item() == pytest.approx(0.9, abs=0.01)
+
+
 def test_the_papers_average_does_not_scale():
     model = nn.BatchNorm1d(1)
     average = MovingAverage(model, RECIPES["paper"])
