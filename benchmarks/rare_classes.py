@@ -21,6 +21,7 @@ from rsdet_reference import read_dataset
 from rsdet_reference.boxes import Objects
 from rsdet_reference.data import Sample
 from rsdet_reference.data.loading.augment import crop, stretch
+from rsdet_reference.data.sample import Split
 
 COMMON, RARE = ["airplane", "storage tank", "tennis court"], ["basketball court", "vehicle"]
 CLASSES = COMMON + RARE
@@ -48,13 +49,13 @@ def piece_of(source: Source) -> Source:
     """Around an object of its rarest class."""
     labels = source.objects.labels
     centre = random.choice(source.objects.centres()[labels == labels.max()].tolist())
-    corner = [
+    left, top = [
         max(0, min(round(middle - side * random.uniform(0.2, 0.8)), whole - side))
         for middle, side, whole in zip(
             centre, (WIDTH, HEIGHT), source.image.shape[:0:-1], strict=True
         )
     ]
-    return Source(*crop(*source, *corner, WIDTH, HEIGHT))
+    return Source(*crop(*source, left, top, WIDTH, HEIGHT))
 
 
 def training_pieces(sources: Sequence[Source]) -> list[Source]:
@@ -66,7 +67,8 @@ def training_pieces(sources: Sequence[Source]) -> list[Source]:
     for label in range(len(COMMON), len(CLASSES)):
         count = 0
         for piece in (piece_of(own) for own in sources if own.objects.labels.max() == label):
-            if (count := count + (piece.objects.labels == label).sum()) <= MOST_OF_A_RARE_CLASS:
+            count += piece.objects.labels.tolist().count(label)
+            if count <= MOST_OF_A_RARE_CLASS:
                 pieces.append(piece)
     drawn = random.choices(by_class, weights=(4, 1, 1), k=4 * TRAINING_IMAGES - len(pieces))
     return pieces + [piece_of(random.choice(own)) for own in drawn]
@@ -99,7 +101,11 @@ def main() -> None:
 
     nwpu, airport = read_dataset(options.nwpu), read_dataset(options.airport)
     known = nwpu.split("train")
-    for split, own in (("train", known[::2] + nwpu.split("test")), ("val", known[1::2])):
+    parts: dict[Split, list[Sample]] = {
+        "train": known[::2] + nwpu.split("test"),
+        "val": known[1::2],
+    }
+    for split, own in parts.items():
         sources = [
             *sources_of(own, nwpu.class_names, NWPU_ZOOM),
             *sources_of(airport.split(split), ["airplane"], 1),

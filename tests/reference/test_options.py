@@ -42,6 +42,7 @@ RECIPE = {
     "repeats": 2,
     "rotation": 0.25,
     "class_loss": "matchability",
+    "ema_share": 0.2,
 }
 
 

@@ -74,7 +74,7 @@ def ablate(
     dataset = training_dataset(data, settings)
     split = own.split or default_split(dataset)
     views = own.views or (1 if settings.recipe_name == "paper" else 8)
-    scoring = {"split": split, "branch": own.branch, "weights": "last", "views": views}
+    scoring: Row = {"split": split, "branch": own.branch, "weights": "last", "views": views}
     if not own.branch and "ema_share" not in options.given:
         scoring["ema_share"] = _EMA_SHARE
     with FileLock(out_folder(out, "runs/ablation") / _TURN):
