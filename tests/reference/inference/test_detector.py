@@ -76,7 +76,9 @@ def test_a_damaged_exif_block_counts_as_none(tmp_path):
 
 def test_threshold(detector):
     scores = detector.predict(PIXELS, threshold=0).scores
-    assert torch.equal(detector.predict(PIXELS, threshold=scores[9].item()).scores, scores[:10])
+    kept = scores[scores >= scores[9]]  # in bf16, others may tie with the tenth
+    assert 10 <= len(kept) < len(scores)
+    assert torch.equal(detector.predict(PIXELS, threshold=scores[9].item()).scores, kept)
     with pytest.raises(InputError, match="from 0 to 1"):
         detector.predict(PIXELS, threshold=30)
 
