@@ -62,7 +62,8 @@ class Sources:
         memory = min(sum(needs), max(memory, min(max(needs), 4 * MOST_PIXELS)))
         self._cache = ImageCache(len(samples), memory, dtype.name, shared)
         self._by_windows: dict[int, bool] = {}
-        counts = np.bincount(np.concatenate([s.objects.labels.numpy() for s in samples]))
+        real = [s.objects for s in samples]
+        counts = np.bincount(np.concatenate([own.labels.numpy() for own in real]))
         self._sources = [
             _Source(
                 s.path,
@@ -73,10 +74,10 @@ class Sources:
                 [part.numpy() for part in vars(s.labelled).values() if part is not None],
                 s.ignore.numpy(),
                 shapely.STRtree(s.outlines),
-                s.objects.boxes.numpy(),
-                np.cumsum(1 / counts[s.objects.labels.numpy()]),
+                own.boxes.numpy(),
+                np.cumsum(1 / counts[own.labels.numpy()]),
             )
-            for s in samples
+            for s, own in zip(samples, real, strict=True)
         ]
 
     def __len__(self) -> int:
