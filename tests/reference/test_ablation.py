@@ -62,6 +62,38 @@ def test_each_block_is_one_row_unless_combinations_are_asked_for():
         find_study(AblationOptions(branch=True), blocks, None)
 
 
+def test_written_rows_change_only_what_they_name(coco, tmp_path):
+    rows = ["no-fcm", "overlap-hint+eucb=DySample"]
+    ablate(coco, tmp_path, rows=rows, seeds=1, views=1, **TINY | {"steps": 1, "dyt": False})
+    base, *others = (
+        read_weights(tmp_path / row / "seed-0")[1].config for row in ["baseline", *rows]
+    )
+    assert (base["fcm"], base["dyt"]) == (True, False)
+    assert [{k: v for k, v in own.items() if v != base[k]} for own in others] == [
+        {"fcm": False},
+        {"overlap_hint": True, "eucb": "DySample"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"rows": ["close-look"]}, "the row close-look is the same model as baseline"),
+        ({"rows": ["fcm+eucb", "eucb+fcm"]}, r"the same model as fcm\+eucb"),
+        ({"rows": ["fcm+no-fcm"]}, "names fcm twice"),
+        ({"rows": ["fcm+"]}, "no switch ''"),
+        ({"rows": ["../fcm"]}, "no switch '../fcm'"),
+        ({"rows": ["neck=LSK"]}, "PLACE=NAME"),
+        ({"rows": ["fcm"], "switches": ["dyt"]}, "--switches or --rows, not both"),
+        ({"rows": ["head=LSK"], "branch": True}, "so it takes --block"),
+    ],
+)
+def test_a_mistaken_row_is_refused_before_any_work(coco, tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        ablate(coco, tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
 @pytest.mark.parametrize("model", ["orsso-detr-nano", "aerial-detr", "aerial-detr-light"])
 def test_added_blocks_start_as_the_identity_and_learn_at_the_full_rate(model):
     images, plain = torch.rand(2, 3, 64, 96), build_model(model).eval()

@@ -13,13 +13,21 @@ import torch
 from rsdet_reference.boxes import Objects
 from rsdet_reference.errors import InputError
 from rsdet_reference.models.own_blocks import explained, modules_of
-from rsdet_reference.models.presets import build_model
+from rsdet_reference.models.presets import build_model, model_config
 from rsdet_reference.models.starting_weights import refuse_other_backbone
 from rsdet_reference.models.timm_backbone import has_timm_weights
 from rsdet_reference.text import text_hash
 from rsdet_reference.training.settings import Settings
 
 _INSTALLED = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
+
+
+def refuse_equal_rows(rows: Mapping[str, Settings]) -> None:
+    """They would repeat each other's runs, which would then count as further evidence."""
+    names: dict[Any, str] = {}
+    for name, row in rows.items():
+        if (first := names.setdefault(model_config(row.model, **row.model_options), name)) != name:
+            raise InputError(f"with {row.model}, the row {name} is the same model as {first}")
 
 
 def check_row(name: str, row: Settings, baseline: Settings) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock
 from torch.distributed import is_torchelastic_launched
 
-from rsdet_reference.ablation.checks import check_row, refuse_other_code
+from rsdet_reference.ablation.checks import check_row, refuse_equal_rows, refuse_other_code
 from rsdet_reference.ablation.latency import latencies
 from rsdet_reference.ablation.runs import Runs, folder_of
 from rsdet_reference.ablation.statistics import Row, summarise
@@ -68,6 +68,7 @@ def ablate(
         raise InputError(f"--{clash.pop()} is one of the switches that this ablation varies")
     settings = Settings.from_options(options.changed(**variants["baseline"]))
     rows = {name: Settings.from_options(options.changed(**own)) for name, own in variants.items()}
+    refuse_equal_rows(rows)
     rows = {name: row for name, row in rows.items() if own_parts(row.model_options)}
     for name, row in rows.items():  # a mistake should not wait for its turn
         check_row(name, row, settings)

@@ -6,7 +6,7 @@ from itertools import combinations
 from typing import Any
 
 from rsdet_reference.config import AblationOptions
-from rsdet_reference.config.models import ADDITIONS, PLACES
+from rsdet_reference.config.models import ADDITIONS, PLACES, BlockOptions
 from rsdet_reference.errors import InputError
 from rsdet_reference.models.presets import model_config
 
@@ -25,6 +25,7 @@ class Study:
     rows: Sequence[Sequence[str]]  # the switches that are on in each
     seeds: int = 3
     apart: bool = False  # each block is a row of its own, and joins no other
+    written: Sequence[str] = ()  # further rows, each as its changes to the baseline
 
     def variants(self, model: str, blocks: Blocks = ()) -> Variants:
         """A user's block takes the place of ours in each row that has ours."""
@@ -40,9 +41,27 @@ class Study:
             for on in ([(place,)] if self.apart else self.rows)
             if place in on or place not in self.switches
         }
+        written = {row: ours["baseline"] | _changes(row, model) for row in self.written}
         # DyT has its place in the encoder's attention, so then every row gets that.
         shared = {"aifi": True} if "dyt" in self.switches and not model_config(model).aifi else {}
-        return {name: shared | own for name, own in (ours | theirs).items()}
+        return {name: shared | own for name, own in (ours | theirs | written).items()}
+
+
+def _changes(row: str, model: str) -> dict[str, Any]:
+    """The options that a row such as "fcm=LSK+no-close-look" stands for."""
+    changes: dict[str, Any] = {}
+    for text in row.split("+"):
+        value: bool | str
+        if "=" in text:
+            ((name, value),) = BlockOptions([text]).by_place()
+        else:
+            switch = text.replace("-", "_")
+            name, value = switch.removeprefix("no_"), not switch.startswith("no_")
+            _require_switches(model, [name])
+        if name in changes:
+            raise InputError(f"the row {row} names {name} twice")
+        changes[name] = value
+    return changes
 
 
 def _all_combinations(switches: Sequence[str]) -> list[Sequence[str]]:
@@ -51,6 +70,12 @@ def _all_combinations(switches: Sequence[str]) -> list[Sequence[str]]:
 
 def _switches_of(model: str) -> list[str]:
     return [name for name, value in vars(model_config(model)).items() if isinstance(value, bool)]
+
+
+def _require_switches(model: str, names: Sequence[str]) -> None:
+    known = _switches_of(model)
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"{model} has no switch {unknown[0]!r}; it has {', '.join(known)}")
 
 
 _YOLO_SWITCHES = _switches_of("i-yolo-v5")
@@ -68,30 +93,27 @@ PRESETS = {
 
 
 def find_study(options: AblationOptions, blocks: Blocks, model: str | None) -> Study:
-    """A row for each block, every combination of the switches, or else a paper's table."""
-    preset = options.preset
-    if preset and options.switches:
-        raise InputError("give --preset or --switches, not both")
-    if options.branch and (
-        preset or options.switches or any(p not in ADDITIONS for p, _ in blocks) or not blocks
-    ):
+    """A row for each block, the user's own rows, all combinations of switches, or a preset."""
+    preset, written = options.preset, options.rows or ()
+    if len(ways := [name for name in ("preset", "switches", "rows") if getattr(options, name)]) > 1:
+        raise InputError(f"give --{ways[0]} or --{ways[1]}, not both")
+    if options.branch and (ways or any(p not in ADDITIONS for p, _ in blocks) or not blocks):
         raise InputError(
             f"--branch adds to a trained model, so it takes --block for {', '.join(ADDITIONS)}. "
             "What replaces a layer must be trained from the start"
         )
     places = list(dict.fromkeys(place for place, _ in blocks if place in PLACES))
-    if blocks and not (preset or options.switches):
+    if (blocks or written) and not (preset or options.switches):
         # A user's block also meets ours.
         rivals = dict.fromkeys(
             (place,) for place, name in blocks if place in PLACES and ":" in name
         )
-        model = model or ("aerial-detr" if options.branch else "orsso-detr")
-        return Study(model, places, [(), *rivals], 8 if options.branch else 3, apart=True)
+        model = model or ("aerial-detr" if options.branch or written else "orsso-detr")
+        seeds = 8 if options.branch else 3
+        return Study(model, places, [(), *rivals], seeds, apart=True, written=written)
     if options.switches:
         switches = list(dict.fromkeys([*options.switches, *places]))
-        known = _switches_of(model := model or "orsso-detr")
-        if unknown := [name for name in switches if name not in known]:
-            raise InputError(f"{model} has no switch {unknown[0]!r}; it has {', '.join(known)}")
+        _require_switches(model := model or "orsso-detr", switches)
         return Study(model, switches, _all_combinations(switches))
     preset = preset or ("i-yolo-v5" if model and hasattr(model_config(model), "p2") else "table9")
     if preset not in PRESETS:

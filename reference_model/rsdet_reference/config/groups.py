@@ -164,6 +164,8 @@ class AblationOptions:
         or blocks: none, each of the five alone, and all, in our fast model.
     switches
         In place of a preset, every combination of these, such as fcm dyt.
+    rows
+        In place of a preset, each row's changes to the model, such as no-close-look aifi+dyt=Derf.
     seeds
         How many seeds, counting up from --seed; by default 3, 5 for table9, and 8 with --branch.
     split
@@ -180,6 +182,7 @@ class AblationOptions:
     split: Literal["val", "test"] | None = None
     branch: bool = False
     views: int | None = None
+    rows: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         DetectorOptions(views=1 if self.views is None else self.views)
