@@ -15,7 +15,7 @@ import torch
 import yaml
 from torch import Tensor
 from torchvision.io import ImageReadMode, decode_image, write_jpeg
-from torchvision.ops import box_convert
+from yolo_labels import write_labels
 
 from rsdet_reference import read_dataset
 from rsdet_reference.boxes import Objects
@@ -79,16 +79,14 @@ def write_split(pieces: list[Source], folder: Path) -> None:
     (folder / "images").mkdir(parents=True)
     (folder / "labels").mkdir()
     for number in range(len(pieces) // 4):
-        image, rows = torch.empty(1, 2 * HEIGHT, 2 * WIDTH, dtype=torch.uint8), []
+        image, objects = torch.empty(1, 2 * HEIGHT, 2 * WIDTH, dtype=torch.uint8), []
         for quarter, piece in enumerate(pieces[4 * number : 4 * number + 4]):
             top, left = quarter // 2 * HEIGHT, quarter % 2 * WIDTH
             image[:, top : top + HEIGHT, left : left + WIDTH] = piece.image
-            own = piece.objects.shifted(left, top).rescaled(image.shape[1:], (1, 1))
-            boxes = box_convert(own.boxes, "xyxy", "cxcywh")
-            rows += torch.cat([own.labels[:, None], boxes], dim=1).tolist()
-        write_jpeg(image, str(folder / f"images/{folder.name}{number}.jpg"), quality=90)
-        lines = (" ".join(f"{value:g}" for value in row) for row in rows)
-        (folder / f"labels/{folder.name}{number}.txt").write_text("\n".join(lines))
+            objects.append(piece.objects.shifted(left, top))
+        name = f"{folder.name}{number}"
+        write_jpeg(image, str(folder / f"images/{name}.jpg"), quality=90)
+        write_labels(folder / f"labels/{name}.txt", Objects.join(objects), (2 * HEIGHT, 2 * WIDTH))
 
 
 def main() -> None:

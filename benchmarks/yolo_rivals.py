@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 import yaml
-from torchvision.ops import box_convert
+from yolo_labels import write_labels
 
 from rsdet_reference.boxes import Detections
 from rsdet_reference.data import Dataset
@@ -76,13 +76,8 @@ def _copy_training_images(data: Dataset, folder: Path, oriented: bool) -> Path:
     (labels := folder / "labels").mkdir()
     for number, sample in enumerate(data.require_split("train")):
         copy = shutil.copyfile(sample.path, images / f"{number}{sample.path.suffix}")
-        own = (sample.as_oriented() if oriented else sample).objects.rescaled(sample.shape, (1, 1))
-        shapes = box_convert(own.boxes.clamp(0, 1), "xyxy", "cxcywh")
-        if oriented:
-            shapes = own.outlines().flatten(1).clamp(0, 1)
-        rows = torch.cat([own.labels[:, None], shapes], dim=1).tolist()
-        lines = (" ".join(f"{value:g}" for value in row) for row in rows)
-        (labels / f"{number}.txt").write_text("\n".join(lines))
+        objects = (sample.as_oriented() if oriented else sample).objects
+        write_labels(labels / f"{number}.txt", objects, sample.shape, oriented)
     (folder / "val.txt").write_text(str(copy))  # it insists on one, but we keep its last weights
     description = {"train": "images", "val": "val.txt", "names": data.class_names}
     (folder / "data.yaml").write_text(yaml.safe_dump(description))
