@@ -83,6 +83,7 @@ def test_written_rows_change_only_what_they_name(coco, tmp_path):
         ({"rows": ["fcm+no-fcm"]}, "names fcm twice"),
         ({"rows": ["fcm+"]}, "no switch ''"),
         ({"rows": ["../fcm"]}, "no switch '../fcm'"),
+        ({"rows": ["no-relative-boxes"], "size": 128, "crop": 64}, "or --crop 0"),
         ({"rows": ["neck=LSK"]}, "PLACE=NAME"),
         ({"rows": ["fcm"], "switches": ["dyt"]}, "--switches or --rows, not both"),
         ({"rows": ["head=LSK"], "branch": True}, "so it takes --block"),

@@ -27,8 +27,9 @@ from rsdet_reference.errors import InputError, UnreachableError
 from rsdet_reference.evaluation.held_out import default_split
 from rsdet_reference.files import out_folder, write_json
 from rsdet_reference.models.own_blocks import modules_of, own_parts
+from rsdet_reference.models.presets import model_config
 from rsdet_reference.text import text_hash
-from rsdet_reference.training.auto_config import auto_config
+from rsdet_reference.training.auto_config import auto_config, refuse_crops
 from rsdet_reference.training.settings import Settings, fingerprint
 from rsdet_reference.training.starting import training_dataset
 
@@ -69,18 +70,21 @@ def ablate(
     settings = Settings.from_options(options.changed(**variants["baseline"]))
     rows = {name: Settings.from_options(options.changed(**own)) for name, own in variants.items()}
     refuse_equal_rows(rows)
-    rows = {name: row for name, row in rows.items() if own_parts(row.model_options)}
-    for name, row in rows.items():  # a mistake should not wait for its turn
+    with_blocks = {name: row for name, row in rows.items() if own_parts(row.model_options)}
+    for name, row in with_blocks.items():  # a mistake should not wait for its turn
         check_row(name, row, settings)
     dataset = training_dataset(data, settings)
+    settings = auto_config(settings, options, dataset)
+    for row in rows.values():
+        refuse_crops(model_config(model, **row.model_options), settings.recipe)
     split = own.split or default_split(dataset)
     views = own.views or (1 if settings.recipe_name == "paper" else 8)
     scoring: Row = {"split": split, "branch": own.branch, "weights": "last", "views": views}
     if not own.branch and "ema_share" not in options.given:
         scoring["ema_share"] = _EMA_SHARE
     with FileLock(out_folder(out, "runs/ablation") / _TURN):
-        shared = _begin(out, auto_config(settings, options, dataset), dataset, scoring)
-        for name, row in rows.items():
+        shared = _begin(out, settings, dataset, scoring)
+        for name, row in with_blocks.items():
             refuse_other_code(folder_of(out, name), row.model_options)
     trusted = [*(machine.trust or ()), *(m for v in variants.values() for m in modules_of(v))]
     runs = Runs(out, data, dataset, options, shared, trusted + modules_of(options.given))

@@ -11,9 +11,11 @@ from rsdet_reference.config.run_options import RunOptions
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset, Sample
 from rsdet_reference.data.loading.tiles import draws_in_an_epoch, objects_by_tile
+from rsdet_reference.errors import InputError
 from rsdet_reference.imagery.scale import Scale
 from rsdet_reference.inference.crowds import QUERIES_FOR_AN_OBJECT
-from rsdet_reference.models.detr.model import MOST_QUERIES
+from rsdet_reference.models.detr.coder import NormalizedBoxCoder
+from rsdet_reference.models.detr.model import MOST_QUERIES, coder_of
 from rsdet_reference.models.presets import model_config
 from rsdet_reference.models.starting_weights import card_of
 from rsdet_reference.training.fit_scale import fit_zoom
@@ -37,13 +39,23 @@ def auto_config(settings: Settings, options: RunOptions, data: Dataset) -> Setti
     recipe = replace(replace(recipe, size=size, crop=crop), **options.of(Recipe))
     config = _levels_and_queries(settings, samples, scale, longest) | settings.model_options
     recipe = _with_length(recipe, options, samples, scale)
-    shown = model_config(settings.model, **config)
+    refuse_crops(shown := model_config(settings.model, **config), recipe)
     say(
         f"The median object is {median:.0f} px wide, so images are zoomed by "
         f"{size / scale.tile:.2g}. {settings.model} learns on crops of {recipe.crop} px"
         + (f", with strides {list(shown.strides)} and {shown.queries} queries.")
     )
     return replace(settings, tile=scale.tile, recipe=recipe, model_options=config)
+
+
+def refuse_crops(config: object, recipe: Recipe) -> None:
+    """Where a model would learn on them, and then find nothing in a whole image."""
+    in_shares = isinstance(config, DetrConfig) and coder_of(config) is NormalizedBoxCoder
+    if in_shares and 0 < recipe.crop < recipe.size:
+        raise InputError(
+            f"this DETR measures boxes in shares of its input, so what it learns on crops of "
+            f"{recipe.crop} px fails at {recipe.size} px; give --relative-boxes, or --crop 0"
+        )
 
 
 def _levels_and_queries(

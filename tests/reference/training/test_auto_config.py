@@ -109,6 +109,15 @@ def test_options_win_over_the_choices():
     assert choices([20], model="orsso-detr").recipe.size == 640
 
 
+def test_a_detr_learns_on_crops_only_if_its_boxes_hold_at_another_input_size():
+    for options in ({"relative_boxes": False}, {"model": "orsso-detr", "crop": 256}):
+        with pytest.raises(InputError, match="give --relative-boxes, or --crop 0"):
+            choices([20], **options)
+        assert choices([20], **options | {"relative_boxes": True}).recipe.crop == 256
+        assert choices([20], **options | {"crop": 0}).recipe.crop == 0
+    assert choices([20], model="yolov5s", crop=256).recipe.crop == 256
+
+
 def test_one_image_and_thousands_both_get_a_run_of_sensible_length():
     for images in (1, 3000):
         assert 2000 <= choices([20] * 5, images=images).recipe.steps <= 12_000
