@@ -9,6 +9,7 @@ import torch
 from filelock import FileLock
 from PIL import Image
 from safetensors.torch import load_file
+from scipy.stats import ttest_rel
 
 from rsdet_reference import InputError, ablate, build_model, draw_activations
 from rsdet_reference.ablation import runs as ablation
@@ -19,7 +20,7 @@ from rsdet_reference.models.weights import ModelCard, read_weights, save_weights
 from rsdet_reference.training.loop import Loop
 from rsdet_reference.training.optimizer import parameter_groups
 from tests.helpers import assert_same_state
-from tests.reference.datasets import TINY
+from tests.reference.datasets import TINY, write_json
 from tests.reference.models.test_detr import ABLATION, count_without_memory
 
 
@@ -158,6 +159,18 @@ def test_it_survives_a_failure_and_an_interruption(coco, tmp_path, monkeypatch):
         ablate(coco, tmp_path, **options | {"epochs": 3})
     with pytest.raises(InputError, match="no switch 'p2'"):
         ablate(coco, tmp_path, switches=["p2"])
+
+
+def test_the_luck_of_a_seeds_batches_is_taken_out(coco, tmp_path, monkeypatch):
+    scores = {"baseline": [0.3, 0.5, 0.4], "fcm": [0.31, 0.52, 0.43]}
+    monkeypatch.setattr(
+        ablation.Runs,
+        "result",
+        lambda _, row, seed: dict.fromkeys(["AP", "AP50", "APs"], scores[row][seed]),
+    )
+    write_json(tmp_path / "latency.json", {row: [1, 0] for row in scores})
+    _, row = ablate(coco, tmp_path, switches=["fcm"], **TINY)["variants"]
+    assert row["AP_p"] == pytest.approx(ttest_rel(*scores.values()).pvalue)
 
 
 def test_the_last_weights_are_scored_and_not_the_best_epochs(coco, tmp_path, monkeypatch):

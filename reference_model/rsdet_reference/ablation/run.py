@@ -144,7 +144,7 @@ def _save(runs: Runs, errors: dict[tuple[str, int], Row], last: bool) -> Row:
         is_over = last and all(run.keys() & {"AP", "error"} for run in every)
         if is_over and {k for k, own in times.items() if isinstance(own, list)} != scored.keys():
             write_json(file, times := latencies({k: runs.load(own) for k, own in scored.items()}))
-        rows = summarise(every, paired=runs.settings["branch"])
+        rows = summarise(every, paired=True)
         for row in rows:
             row["latency_ms"], row["latency_iqr_ms"] = (is_over and times.get(row["variant"])) or [
                 None

@@ -25,7 +25,7 @@ def summarise(runs: Sequence[Row], paired: bool = False) -> list[Row]:
     """A row for each variant, of which the first is the baseline.
 
     The variance between seeds is pooled over all rows. `paired` says that the runs of one seed
-    began from one model, whose own luck is then taken out.
+    had the same batches, or began from one model. The luck that they share is then taken out.
     """
     names = list(dict.fromkeys(run["variant"] for run in runs))
     by_name = {name: [r for r in runs if r["variant"] == name and "AP" in r] for name in names}

@@ -127,7 +127,7 @@ def _against_ours(report: Row) -> str:
     )
     for name in (name for name in names.values() if "=" in name):
         ours = names.get(frozenset(name.partition("=")[0].split("+")), name)
-        change, *rest = contrast(report["runs"], "AP", name, ours, report["settings"]["branch"])
+        change, *rest = contrast(report["runs"], "AP", name, ours, paired=True)
         if change is not None:
             test = f", p = {p:.2g}" if (p := p_value(change, *rest)) else ""  # type: ignore[arg-type]
             lines.append(f"\n{name} against {ours}: {100 * change:+.1f} AP{test}.\n")
