@@ -54,11 +54,11 @@ def test_the_blocks_preset_gives_each_block_a_place_in_the_fast_model():
 
 def test_each_block_is_one_row_unless_combinations_are_asked_for():
     blocks = [("fcm", "LSK"), ("eucb", "mine:Up"), ("head", "CAA")]
-    rows = find_study(AblationOptions(), blocks, None).variants("orsso-detr", blocks)
+    rows = find_study(AblationOptions(), blocks, None).variants("orsso-detr")
     assert [*rows] == ["baseline", "eucb", "fcm=LSK", "eucb=mine:Up", "head=CAA"]
     assert rows["head=CAA"] == rows["baseline"] | {"head": "CAA"}
     study = find_study(AblationOptions(switches=["dyt"]), blocks[2:], None)
-    assert "dyt+head=CAA" in study.variants("orsso-detr", blocks[2:])
+    assert "dyt+head=CAA" in study.variants("orsso-detr")
     with pytest.raises(InputError, match="must be trained from the start"):
         find_study(AblationOptions(branch=True), blocks, None)
 

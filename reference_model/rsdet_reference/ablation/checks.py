@@ -11,26 +11,33 @@ from typing import Any
 import torch
 
 from rsdet_reference.boxes import Objects
+from rsdet_reference.config import Recipe
 from rsdet_reference.errors import InputError
-from rsdet_reference.models.own_blocks import explained, modules_of
+from rsdet_reference.models.own_blocks import explained, modules_of, own_parts
 from rsdet_reference.models.presets import build_model, model_config
 from rsdet_reference.models.starting_weights import refuse_other_backbone
 from rsdet_reference.models.timm_backbone import has_timm_weights
 from rsdet_reference.text import text_hash
+from rsdet_reference.training.auto_config import refuse_crops
 from rsdet_reference.training.settings import Settings
 
 _INSTALLED = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
 
 
-def refuse_equal_rows(rows: Mapping[str, Settings]) -> None:
-    """They would repeat each other's runs, which would then count as further evidence."""
+def check_rows(rows: Mapping[str, Settings], recipe: Recipe) -> None:
+    """A mistake should not wait for its row's turn. `recipe` is as fitted to the data."""
     names: dict[Any, str] = {}
     for name, row in rows.items():
-        if (first := names.setdefault(model_config(row.model, **row.model_options), name)) != name:
+        config = model_config(row.model, **row.model_options)
+        # Equal rows would repeat each other's runs, which would then count as further evidence.
+        if (first := names.setdefault(config, name)) != name:
             raise InputError(f"with {row.model}, the row {name} is the same model as {first}")
+        refuse_crops(config, recipe)
+        if own_parts(row.model_options):
+            _try_blocks(name, row, rows["baseline"])
 
 
-def check_row(name: str, row: Settings, baseline: Settings) -> None:
+def _try_blocks(name: str, row: Settings, baseline: Settings) -> None:
     """It starts from weights of the baseline's kind, and gets through a step of training."""
     if row.init != baseline.init and not all(has_timm_weights(own.init) for own in (row, baseline)):
         raise InputError(
@@ -48,6 +55,8 @@ def check_row(name: str, row: Settings, baseline: Settings) -> None:
 
 def refuse_other_code(folder: Path, options: Mapping[str, Any]) -> None:
     """A row's runs are known by its blocks' code too, of which its folder keeps a hash."""
+    if not own_parts(options):
+        return
     code, record = text_hash(*_sources(modules_of(options))), folder / "code.sha256"
     if record.exists() and record.read_text() != code and any(folder.glob("seed-*/*.safetensors")):
         raise InputError(

@@ -10,13 +10,13 @@ from typing import Any
 from filelock import FileLock
 from torch.distributed import is_torchelastic_launched
 
-from rsdet_reference.ablation.checks import check_row, refuse_equal_rows, refuse_other_code
+from rsdet_reference.ablation.checks import check_rows, refuse_other_code
 from rsdet_reference.ablation.latency import latencies
 from rsdet_reference.ablation.runs import Runs, folder_of
 from rsdet_reference.ablation.statistics import Row, summarise
 from rsdet_reference.ablation.summary import save_plots, save_summary
 from rsdet_reference.ablation.variants import find_study
-from rsdet_reference.config import AblationOptions
+from rsdet_reference.config import AblationOptions, Recipe
 from rsdet_reference.config.run_options import RunOptions, run_options
 from rsdet_reference.console import say
 from rsdet_reference.data import Dataset
@@ -26,15 +26,14 @@ from rsdet_reference.devices import pick_device
 from rsdet_reference.errors import InputError, UnreachableError
 from rsdet_reference.evaluation.held_out import default_split
 from rsdet_reference.files import out_folder, write_json
-from rsdet_reference.models.own_blocks import modules_of, own_parts
-from rsdet_reference.models.presets import model_config
+from rsdet_reference.models.own_blocks import modules_of
 from rsdet_reference.text import text_hash
-from rsdet_reference.training.auto_config import auto_config, refuse_crops
+from rsdet_reference.training.auto_config import auto_config
 from rsdet_reference.training.settings import Settings, fingerprint
 from rsdet_reference.training.starting import training_dataset
 
 FORMAT_VERSION = 2
-_VERSION_1 = {"weights": "best", "views": 1, "branch": False}
+_VERSION_1 = {"weights": "best", "views": 1, "branch": False, "ema_share": Recipe.ema_share}
 _TURN, _LATENCY = ".turn", "latency.json"
 _EMA_SHARE = 0.1  # more than in training, to lessen the noise
 
@@ -61,30 +60,24 @@ def ablate(
     options = run_options(options, config, **named)
     machine = options.machine
     pick_device(machine.device)
-    study = find_study(own, blocks := options.blocks, options.training.model)
+    study = find_study(own, options.blocks, options.training.model)
     model, first_seed = options.training.model or study.model, options.given.get("seed", 0)
-    variants = study.variants(model, blocks)
+    variants = study.variants(model)
     options = options.changed(model=model, block=None, seed=None)
     if clash := options.given.keys() & variants["baseline"]:
         raise InputError(f"--{clash.pop()} is one of the switches that this ablation varies")
-    settings = Settings.from_options(options.changed(**variants["baseline"]))
+    if not own.branch and "ema_share" not in options.given:
+        options = options.changed(ema_share=_EMA_SHARE)
     rows = {name: Settings.from_options(options.changed(**own)) for name, own in variants.items()}
-    refuse_equal_rows(rows)
-    with_blocks = {name: row for name, row in rows.items() if own_parts(row.model_options)}
-    for name, row in with_blocks.items():  # a mistake should not wait for its turn
-        check_row(name, row, settings)
-    dataset = training_dataset(data, settings)
-    settings = auto_config(settings, options, dataset)
-    for row in rows.values():
-        refuse_crops(model_config(model, **row.model_options), settings.recipe)
+    dataset = training_dataset(data, rows["baseline"])
+    settings = auto_config(rows["baseline"], options, dataset)
+    check_rows(rows, settings.recipe)
     split = own.split or default_split(dataset)
     views = own.views or (1 if settings.recipe_name == "paper" else 8)
     scoring: Row = {"split": split, "branch": own.branch, "weights": "last", "views": views}
-    if not own.branch and "ema_share" not in options.given:
-        scoring["ema_share"] = _EMA_SHARE
     with FileLock(out_folder(out, "runs/ablation") / _TURN):
         shared = _begin(out, settings, dataset, scoring)
-        for name, row in with_blocks.items():
+        for name, row in rows.items():
             refuse_other_code(folder_of(out, name), row.model_options)
     trusted = [*(machine.trust or ()), *(m for v in variants.values() for m in modules_of(v))]
     runs = Runs(out, data, dataset, options, shared, trusted + modules_of(options.given))
@@ -122,9 +115,7 @@ def _begin(out: Path, settings: Settings, data: Dataset, scoring: Row) -> Row:
     if (file := out / "ablation.json").exists() and any(out.glob("*/seed-*/[!.]*")):
         earlier = _VERSION_1 | json.loads(file.read_text())["settings"]
         if earlier["weights"] == "best":  # it goes on as it began
-            shared |= {name: earlier[name] for name in ("weights", "views")}
-        if "ema_share" in scoring:  # the user left it open
-            shared["ema_share"] = earlier.get("ema_share", settings.recipe.ema_share)
+            shared |= {name: earlier[name] for name in ("weights", "views", "ema_share")}
         if changed := [name for name, value in shared.items() if earlier.get(name, value) != value]:
             raise InputError(f"{out} holds an ablation with another {changed[0]}; change --out")
     write_json(file, {"format_version": FORMAT_VERSION, "settings": shared})

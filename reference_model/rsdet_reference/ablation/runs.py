@@ -85,6 +85,7 @@ class Runs:
         return {
             "init": self.folder(_SHARED, seed).weights,
             "steps": steps,
+            # Without the ramp that ema_share has, since there are no random weights to forget.
             "ema": self.settings["ema"] or (1 - 1 / max(1, _AVERAGED_SHARE * steps), 1),
             "lr": self.settings["lr"] / _SLOWER,
             "seed": seed + _OTHER_SEEDS,

@@ -1,7 +1,7 @@
 """Which models an ablation compares. The first is always the baseline."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -24,11 +24,10 @@ class Study:
     switches: Sequence[str]
     rows: Sequence[Sequence[str]]  # the switches that are on in each
     seeds: int = 3
-    apart: bool = False  # each block is a row of its own, and joins no other
+    blocks: Blocks = ()  # each takes the place of ours in every row that has ours
     written: Sequence[str] = ()  # further rows, each as its changes to the baseline
 
-    def variants(self, model: str, blocks: Blocks = ()) -> Variants:
-        """A user's block takes the place of ours in each row that has ours."""
+    def variants(self, model: str) -> Variants:
         ours = {
             "+".join(on) or "baseline": {name: name in on for name in self.switches}
             for on in self.rows
@@ -37,8 +36,8 @@ class Study:
             "+".join([*(name for name in on if name != place), f"{place}={block}"]): (
                 {name: name in on for name in self.switches} | {place: block}
             )
-            for place, block in blocks
-            for on in ([(place,)] if self.apart else self.rows)
+            for place, block in self.blocks
+            for on in self.rows
             if place in on or place not in self.switches
         }
         written = {row: ours["baseline"] | _changes(row, model) for row in self.written}
@@ -104,21 +103,18 @@ def find_study(options: AblationOptions, blocks: Blocks, model: str | None) -> S
         )
     places = list(dict.fromkeys(place for place, _ in blocks if place in PLACES))
     if (blocks or written) and not (preset or options.switches):
-        # A user's block also meets ours.
-        rivals = dict.fromkeys(
-            (place,) for place, name in blocks if place in PLACES and ":" in name
-        )
-        model = model or ("aerial-detr" if options.branch or written else "orsso-detr")
-        seeds = 8 if options.branch else 3
-        return Study(model, places, [(), *rivals], seeds, apart=True, written=written)
+        rivals = [place for place, name in blocks if place in PLACES and ":" in name]  # ours
+        written = [*rivals, *map("=".join, blocks), *written]
+        model = model or ("aerial-detr" if options.branch or options.rows else "orsso-detr")
+        return Study(model, places, [()], 8 if options.branch else 3, written=written)
     if options.switches:
         switches = list(dict.fromkeys([*options.switches, *places]))
         _require_switches(model := model or "orsso-detr", switches)
-        return Study(model, switches, _all_combinations(switches))
+        return Study(model, switches, _all_combinations(switches), blocks=blocks)
     preset = preset or ("i-yolo-v5" if model and hasattr(model_config(model), "p2") else "table9")
     if preset not in PRESETS:
         raise InputError(f"there is no preset {preset!r}; choose from {', '.join(PRESETS)}")
     study = PRESETS[preset]
     if model and not hasattr(model_config(model), study.switches[0]):
         raise InputError(f"--preset {preset} varies switches of {study.model}, which {model} lacks")
-    return study
+    return replace(study, blocks=blocks)
