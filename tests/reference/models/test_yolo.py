@@ -150,12 +150,18 @@ def test_a_collapsed_box_has_a_finite_loss_and_gradient():
     assert all(t.isfinite().all() for t in (loss, *torch.autograd.grad(loss, levels)))
 
 
-def test_gains_with_four_levels():
-    levels = [torch.zeros(1, 3, 64 // stride, 64 // stride, 7) for stride in (4, *STRIDES)]
+def test_a_fourth_level_leaves_the_objectness_loss_of_the_others_as_it_is():
     nothing = [Objects(torch.zeros(0, 4), torch.zeros(0).long())]
-    losses = yolo_losses(levels, default_anchors((4, *STRIDES)), (4, *STRIDES), nothing)
-    expected = math.log(2) * (4 + 1 + 0.25 + 0.06) * 0.01 * 3 / 4
-    assert losses["objectness"].item() == pytest.approx(expected)
+
+    def gradients(strides):
+        levels = [torch.zeros(1, 3, 64 // s, 64 // s, 7, requires_grad=True) for s in strides]
+        loss = yolo_losses(levels, default_anchors(strides), strides, nothing)["objectness"]
+        return [own[0, 0, 0, 0, 4].item() for own in torch.autograd.grad(loss, levels)]
+
+    finest, *others = gradients((4, *STRIDES))
+    assert others == pytest.approx(gradients(STRIDES))
+    assert finest == pytest.approx(others[0])
+    assert finest == pytest.approx(0.5 * 16 * 0.01 / (3 * 16 * 16))
 
 
 def test_nms_works_within_each_class():

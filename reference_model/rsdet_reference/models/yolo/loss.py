@@ -12,7 +12,8 @@ from rsdet_reference.models.ranks import shared_count
 from rsdet_reference.models.yolo.assignment import Positives, assign
 from rsdet_reference.models.yolo.head import decode_boxes
 
-_OBJECTNESS_WEIGHTS = {3: (4, 1, 0.4), 4: (4, 1, 0.25, 0.06)}  # by level, finest first
+# By stride. Each level has four times the cells of the next, and a cell should count about alike.
+_OBJECTNESS_WEIGHTS = {4: 16, 8: 4, 16: 1, 32: 0.4}
 
 
 def yolo_losses(
@@ -29,13 +30,14 @@ def yolo_losses(
         own = images[found.objects], boxes[found.objects], labels[found.objects]
         by_level.append(_level_losses(logits.float(), anchors[level], stride, found, *own))
     box, objectness, classes = torch.stack(by_level).unbind(dim=1)
-    weights = torch.tensor(_OBJECTNESS_WEIGHTS[len(levels)]).to(boxes.device, non_blocking=True)
+    weights = torch.tensor([_OBJECTNESS_WEIGHTS[stride] for stride in strides])
+    weights = weights.to(boxes.device, non_blocking=True)
 
     _, _, height, width, outputs = levels[0].shape
     area, per_level = height * width * strides[0] ** 2, 3 / len(levels)
     return {
         "box": box.sum() * 0.05 * per_level,
-        "objectness": (objectness * weights).sum() * area / 640**2 * per_level,
+        "objectness": (objectness * weights).sum() * area / 640**2,
         "class": classes.sum() * 0.5 * (outputs - 5) / 80 * per_level,
     }
 
