@@ -25,9 +25,10 @@ def around(boxes: Tensor, offsets: Tensor) -> Tensor:
 
 def pairwise_iou(boxes: Tensor) -> Tensor:
     """(B, Q, Q), for upright boxes. It is NaN between two that have no area."""
-    centre, size = boxes.chunk(2, dim=-1)
+    # With x and y as planes, since a CPU can't vectorise over a last axis of two.
+    centre, size = boxes.transpose(1, 2).contiguous().chunk(2, dim=1)
     low, high = centre - size / 2, centre + size / 2
-    sides = high[:, :, None].minimum(high[:, None]) - low[:, :, None].maximum(low[:, None])
-    sides, areas = sides.clamp(min=0), size[..., 0] * size[..., 1]
-    shared = sides[..., 0] * sides[..., 1]
+    sides = high[..., None].minimum(high[:, :, None]) - low[..., None].maximum(low[:, :, None])
+    sides, areas = sides.clamp(min=0), size[:, 0] * size[:, 1]
+    shared = sides[:, 0] * sides[:, 1]
     return shared / (areas[:, :, None] + areas[:, None] - shared)

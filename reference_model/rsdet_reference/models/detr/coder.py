@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from rsdet_blocks.query_boxes import pairwise_iou
 from rsdet_reference.boxes import Objects
 from rsdet_reference.models.detr.geometry import from_corners, iou_and_giou, to_corners, to_logits
 
@@ -75,6 +76,10 @@ class BoxCoder(ABC):
     @abstractmethod
     def distance(self, boxes: Tensor, true: Tensor) -> Tensor: ...
 
+    def among(self, boxes: Tensor) -> Tensor:
+        """(B, Q, Q): each box's overlap with each other one of its image."""
+        return self.overlaps(boxes[:, :, None], boxes[:, None])[0]
+
     def fit(self, boxes: Tensor, true: Tensor) -> Fit:
         return Fit(self.distance(boxes, true), *self.overlaps(boxes, true))
 
@@ -109,6 +114,9 @@ class NormalizedBoxCoder(BoxCoder):
 
     def overlaps(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         return iou_and_giou(a, b)
+
+    def among(self, boxes: Tensor) -> Tensor:
+        return pairwise_iou(boxes)
 
     def distance(self, boxes: Tensor, true: Tensor) -> Tensor:
         return 5 * (boxes - true).abs().sum(dim=-1)

@@ -40,9 +40,7 @@ class Decoder(nn.Module):
             boxes = boxes.detach()
             shares = coder.as_shares(boxes)
             if self.hint is not None:
-                own = boxes[:, -ranked:]
-                overlaps, _ = coder.overlaps(own[:, :, None], own[:, None])
-                queries = queries + self.hint(boxes, ranked, overlaps)
+                queries = queries + self.hint(boxes, ranked, coder.among(boxes[:, -ranked:]))
             if detail is not None:
                 queries = queries + self.looks[depth](shares, detail)
             position = self.position(coder.described(boxes).to(queries.dtype))
