@@ -36,8 +36,8 @@ def contestant(run: Path) -> tuple[Find, dict[str, Find]]:
         exported = Detector.load(export(run, format="openvino")["path"])
         return ours.candidates, dict(zip(RUNTIMES, (ours.predict, exported.predict), strict=True))
     size = yaml.safe_load((run / "args.yaml").read_text())["imgsz"]
-    rival = load_rival(run / "weights/last.pt")
-    folder = load_rival(run / "weights/last.pt").export(format="openvino", imgsz=size)
+    rival = load_rival(run / "weights/best.pt")
+    folder = load_rival(run / "weights/best.pt").export(format="openvino", imgsz=size)
     sides = rival, load_rival(folder, task=rival.task)
     calls = [partial(detect, side, size=size, threshold=0.25) for side in sides]
     return partial(detect, rival, size=size, threshold=0.001), dict(
@@ -94,7 +94,9 @@ def main() -> None:
     for job in (training, racing):
         job.add_argument("data", help="a dataset that rsdet reads")
         job.add_argument("--out", type=Path, required=True, help="a run's folder, or a JSON file")
-    training.add_argument("--minutes", type=float, required=True)
+    # By the epochs alone it tells that a run is short, and then takes AdamW.
+    training.add_argument("--epochs", type=int, default=10)
+    training.add_argument("--minutes", type=float, help="in place of the epochs")
     training.add_argument("--size", type=int, default=608)
     training.add_argument("--oriented", action="store_true")
     training.add_argument("--backbone", help="a timm model in place of YOLO11's own")
@@ -104,9 +106,8 @@ def main() -> None:
 
     data = read_dataset(options.data)
     if options.job == "train":
-        train_rival(
-            data, options.out, options.minutes, options.size, options.oriented, options.backbone
-        )
+        length = {"epochs": options.epochs, "time": options.minutes and options.minutes / 60}
+        train_rival(data, options.out, length, options.size, options.oriented, options.backbone)
         return
     level_openvino()
     rows = list(rows_of(data, options.split, options.runs))

@@ -1,17 +1,18 @@
-"""Ultralytics' YOLO11 models, trained for a number of minutes on a dataset that we read."""
+"""Ultralytics' YOLO11 models, trained on a dataset that we read."""
 
 import os
 import shutil
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 import yaml
+from torch.utils._pytree import tree_map_only
 from yolo_labels import write_labels
 
 from rsdet_reference.boxes import Detections
 from rsdet_reference.data import Dataset
+from rsdet_reference.devices import has_native_bf16, keep_freed_memory
 from rsdet_reference.models.timm_backbone import TimmBackbone
 
 
@@ -34,30 +35,58 @@ def load_rival(model: str | Path, **options: Any) -> Any:
 
 
 def train_rival(
-    data: Dataset, out: Path, minutes: float, size: int, oriented: bool, backbone: str | None
+    data: Dataset,
+    out: Path,
+    length: dict[str, Any],
+    size: int,
+    oriented: bool,
+    backbone: str | None,
 ) -> None:
-    """YOLO11n from random weights, or its neck and head on a pretrained timm backbone."""
-    model = "yolo11n-obb.yaml" if oriented else "yolo11n.yaml"
-    with TemporaryDirectory() as scratch:
-        if backbone:
-            own = _on_backbone(load_rival(model).model.yaml, backbone)
-            Path(model := f"{scratch}/{model}".replace("11n", "11n-timm")).write_text(own)
-        load_rival(model).train(
-            data=_copy_training_images(data, Path(scratch), oriented),
-            time=minutes / 60,
-            epochs=10,  # from this alone it tells that a run is short, and then takes AdamW
-            imgsz=size,
-            # By default it steps only every 64 images, which is too seldom for a short run.
-            batch=8,
-            nbs=8,
-            warmup_epochs=1,
-            cache="ram",
-            val=False,
-            plots=False,
-            device="cpu",
-            project=out.resolve().parent,
-            name=out.name,
-        )
+    """YOLO11n from random weights, or its neck and head on a pretrained timm backbone.
+
+    `length` has Ultralytics' `epochs` and `time`. A run that `out` already holds goes on.
+    """
+    out, model = out.resolve(), "yolo11n-obb.yaml" if oriented else "yolo11n.yaml"
+    description = _copy_images(data, out / "data", oriented)
+    if resume := (last := out / "weights/last.pt").exists():
+        model = str(last)
+    elif backbone:
+        own = _on_backbone(load_rival(model).model.yaml, backbone)
+        Path(model := str(out / model.replace("11n", "11n-timm"))).write_text(own)
+    rival = load_rival(model)
+    if resume and rival.ckpt["optimizer"] is None:  # it would train on, over the finished weights
+        raise SystemExit(f"the run in {out} is finished; choose another --out")
+    rival.add_callback("on_train_start", _speed_up)
+    rival.train(
+        data=description,
+        resume=resume,
+        **length,
+        imgsz=size,
+        # By default it steps only every 64 images, which is too seldom for so few of them.
+        batch=8,
+        nbs=8,
+        warmup_epochs=1,
+        cache="ram",
+        val=bool(data.split("val")),  # without it, the last weights count as the best
+        plots=False,
+        device="cpu",
+        project=out.parent,
+        name=out.name,
+        exist_ok=True,
+    )
+
+
+def _speed_up(trainer: Any) -> None:
+    """Ultralytics has mixed precision and channels-last only on a GPU, and ours have them here."""
+    keep_freed_memory()
+    predict = trainer.model.to(memory_format=torch.channels_last).predict
+
+    def mixed(images: torch.Tensor) -> Any:
+        with torch.autocast("cpu", enabled=has_native_bf16(images.device)):
+            outputs = predict(images.contiguous(memory_format=torch.channels_last))
+        return tree_map_only(torch.Tensor, torch.Tensor.float, outputs)
+
+    trainer.model.predict = mixed
 
 
 def _on_backbone(description: dict[str, Any], backbone: str) -> str:
@@ -71,15 +100,19 @@ def _on_backbone(description: dict[str, Any], backbone: str) -> str:
     return yaml.safe_dump(kept | {"backbone": rows})
 
 
-def _copy_training_images(data: Dataset, folder: Path, oriented: bool) -> Path:
-    (images := folder / "images").mkdir()
-    (labels := folder / "labels").mkdir()
-    for number, sample in enumerate(data.require_split("train")):
-        copy = shutil.copyfile(sample.path, images / f"{number}{sample.path.suffix}")
-        objects = (sample.as_oriented() if oriented else sample).objects
-        write_labels(labels / f"{number}.txt", objects, sample.shape, oriented)
-    (folder / "val.txt").write_text(str(copy))  # it insists on one, but we keep its last weights
-    description = {"train": "images", "val": "val.txt", "names": data.class_names}
+def _copy_images(data: Dataset, folder: Path, oriented: bool) -> Path:
+    """Without validation images it gets one of the training images, since it insists on some."""
+    splits = {"train": data.require_split("train")}
+    splits["val"] = data.split("val") or splits["train"][:1]
+    for split, samples in splits.items():
+        images, labels = folder / split / "images", folder / split / "labels"
+        for own in (images, labels):
+            own.mkdir(parents=True, exist_ok=True)
+        for number, sample in enumerate(samples):
+            shutil.copyfile(sample.path, images / f"{number}{sample.path.suffix}")
+            objects = (sample.as_oriented() if oriented else sample).objects
+            write_labels(labels / f"{number}.txt", objects, sample.shape, oriented)
+    description = {split: f"{split}/images" for split in splits} | {"names": data.class_names}
     (folder / "data.yaml").write_text(yaml.safe_dump(description))
     return folder / "data.yaml"
 
