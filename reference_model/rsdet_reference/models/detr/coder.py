@@ -7,7 +7,6 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from rsdet_blocks.query_boxes import pairwise_iou
 from rsdet_reference.boxes import Objects
 from rsdet_reference.models.detr.geometry import from_corners, iou_and_giou, to_corners, to_logits
 
@@ -76,8 +75,8 @@ class BoxCoder(ABC):
     @abstractmethod
     def distance(self, boxes: Tensor, true: Tensor) -> Tensor: ...
 
-    def among(self, boxes: Tensor) -> Tensor:
-        """(B, Q, Q): each box's overlap with each other one of its image."""
+    def among(self, boxes: Tensor) -> Tensor | None:
+        """The (B, Q, Q) overlaps for `OverlapHint`. None leaves them to its own, faster IoU."""
         return self.overlaps(boxes[:, :, None], boxes[:, None])[0]
 
     def fit(self, boxes: Tensor, true: Tensor) -> Fit:
@@ -115,8 +114,8 @@ class NormalizedBoxCoder(BoxCoder):
     def overlaps(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         return iou_and_giou(a, b)
 
-    def among(self, boxes: Tensor) -> Tensor:
-        return pairwise_iou(boxes)
+    def among(self, boxes: Tensor) -> None:
+        return None
 
     def distance(self, boxes: Tensor, true: Tensor) -> Tensor:
         return 5 * (boxes - true).abs().sum(dim=-1)
