@@ -94,7 +94,7 @@ def main() -> None:
     for job in (training, racing):
         job.add_argument("data", help="a dataset that rsdet reads")
         job.add_argument("--out", type=Path, required=True, help="a run's folder, or a JSON file")
-    # By the epochs alone it tells that a run is short, and then takes AdamW.
+    # By the epochs alone Ultralytics tells that a run is short, and then takes AdamW.
     training.add_argument("--epochs", type=int, default=10)
     training.add_argument("--minutes", type=float, help="in place of the epochs")
     training.add_argument("--size", type=int, default=608)

@@ -47,7 +47,7 @@ def train_rival(
     `length` has Ultralytics' `epochs` and `time`. A run that `out` already holds goes on.
     """
     out, model = out.resolve(), "yolo11n-obb.yaml" if oriented else "yolo11n.yaml"
-    description = _copy_images(data, out / "data", oriented)
+    out.mkdir(parents=True, exist_ok=True)
     if resume := (last := out / "weights/last.pt").exists():
         model = str(last)
     elif backbone:
@@ -58,7 +58,7 @@ def train_rival(
         raise SystemExit(f"the run in {out} is finished; choose another --out")
     rival.add_callback("on_train_start", _speed_up)
     rival.train(
-        data=description,
+        data=_copy_images(data, out / "data", oriented),
         resume=resume,
         **length,
         imgsz=size,
