@@ -12,7 +12,7 @@ from yolo_labels import write_labels
 
 from rsdet_reference.boxes import Detections
 from rsdet_reference.data import Dataset
-from rsdet_reference.devices import has_native_bf16, keep_freed_memory
+from rsdet_reference.devices import has_native_bf16, keep_freed_memory, pick_device
 from rsdet_reference.models.timm_backbone import TimmBackbone
 
 
@@ -69,7 +69,8 @@ def train_rival(
         cache="ram",
         val=bool(data.split("val")),  # without it, the last weights count as the best
         plots=False,
-        device="cpu",
+        device=pick_device(),
+        amp=False,  # `_speed_up` brings its own
         project=out.parent,
         name=out.name,
         exist_ok=True,
@@ -77,12 +78,12 @@ def train_rival(
 
 
 def _speed_up(trainer: Any) -> None:
-    """Ultralytics has mixed precision and channels-last only on a GPU, and ours have them here."""
+    """Mixed precision and channels-last on any device, as ours have them."""
     keep_freed_memory()
     predict = trainer.model.to(memory_format=torch.channels_last).predict
 
     def mixed(images: torch.Tensor) -> Any:
-        with torch.autocast("cpu", enabled=has_native_bf16(images.device)):
+        with torch.autocast(images.device.type, torch.bfloat16, has_native_bf16(images.device)):
             outputs = predict(images.contiguous(memory_format=torch.channels_last))
         return tree_map_only(torch.Tensor, torch.Tensor.float, outputs)
 

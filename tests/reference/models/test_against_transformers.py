@@ -90,12 +90,12 @@ def test_same_losses_on_the_same_outputs(oracle, counts):
         out.intermediate_logits.unbind(1), out.intermediate_reference_points.unbind(1), strict=True
     )
     losses = Criterion()(
-        [Predictions(*layer) for layer in layers],
-        Predictions(out.enc_topk_logits, out.enc_topk_bboxes),
-        None,
-        make_noisy_queries(targets, CODER, num_classes=10, pairs=100),
         targets,
         CODER,
+        None,
+        make_noisy_queries(targets, CODER, num_classes=10, pairs=100),
+        Predictions.join([Predictions(*layer) for layer in layers]),
+        Predictions(out.enc_topk_logits, out.enc_topk_bboxes),
     )
     assert_same_losses(losses, out.loss_dict)
 

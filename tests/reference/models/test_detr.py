@@ -121,8 +121,8 @@ def boxes_at(*xs):
 
 def test_matching_minimises_the_total_and_not_each_pair():
     predictions = Predictions(torch.zeros(1, 2, 1), boxes_at(0.44, 0.3)[None])
-    ((match,),) = match_one_to_one(
-        [predictions], [Target(boxes_at(0.4, 0.5), torch.zeros(2).long())], CODER
+    (match,) = match_one_to_one(
+        predictions, [Target(boxes_at(0.4, 0.5), torch.zeros(2).long())], CODER
     )
     assert (match.queries.tolist(), match.objects.tolist()) == ([0, 1], [1, 0])
 

@@ -1,6 +1,7 @@
 """What a box is inside the DETR. The selection, decoder, matcher and losses ask a coder."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -14,6 +15,13 @@ from rsdet_reference.models.detr.geometry import from_corners, iou_and_giou, to_
 class Predictions(NamedTuple):
     logits: Tensor  # (B, N, classes)
     boxes: Tensor  # (B, N, the coder's size)
+
+    @classmethod
+    def join(cls, batches: Sequence["Predictions"]) -> "Predictions":
+        return cls(*map(torch.cat, zip(*batches, strict=True)))
+
+    def of_queries(self, start: int, stop: int | None = None) -> "Predictions":
+        return Predictions(self.logits[:, start:stop], self.boxes[:, start:stop])
 
 
 class Target(NamedTuple):

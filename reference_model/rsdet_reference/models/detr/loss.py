@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 
 import torch
 from torch import Tensor
@@ -40,28 +41,29 @@ class Criterion:
 
     def __call__(
         self,
-        layers: Sequence[Predictions],
-        best_cells: Predictions,
-        every_cell: Predictions | None,
-        noisy: NoisyQueries,
-        targets: Sequence[Target],
+        targets: list[Target],
         coder: BoxCoder,
-        box_loss: BoxLoss | None = None,
+        box_loss: BoxLoss | None,
+        noisy: NoisyQueries,
+        layers: Predictions,
+        best_cells: Predictions,
+        every_cell: Predictions | None = None,
     ) -> dict[str, Tensor]:
         """The losses of every decoder layer and of the selected cells, summed by kind.
 
-        In each layer's predictions the noisy queries come first.
+        The layers' predictions are one batch, layer after layer, with the noisy queries first.
         """
-        split = len(noisy.group)
-        restored = [Predictions(logits[:, :split], boxes[:, :split]) for logits, boxes in layers]
-        ordinary = [Predictions(logits[:, split:], boxes[:, split:]) for logits, boxes in layers]
-        objects = sum(len(target.labels) for target in targets)
-
+        split, depth = len(noisy.group), len(layers.logits) // len(targets)
+        matched = Predictions.join([layers.of_queries(split), best_cells])
         loss = partial(_set_loss, targets, coder, self.class_loss, box_loss)
-        terms = [loss(layer, noisy.matches) for layer in restored]
-        matched = [*ordinary, best_cells]
-        for own, matches in zip(matched, match_one_to_one(matched, targets, coder), strict=True):
-            terms.append(loss(own, matches, objects))
+        terms = [
+            loss(layers.of_queries(0, split), noisy.matches * depth),
+            loss(
+                matched,
+                match_one_to_one(matched, targets, coder),
+                sum(len(own.labels) for own in targets),
+            ),
+        ]
         if every_cell is not None:
             matches = match_several(every_cell, targets, coder, DENSE_CELLS_PER_OBJECT)
             terms.append(loss(every_cell, matches))
@@ -77,10 +79,12 @@ def _set_loss(
     matches: Sequence[Match],
     normaliser: int | None = None,
 ) -> dict[str, Tensor]:
-    """Weighted class, L1 and overlap losses in fp32, over `normaliser` or else the pairs."""
-    pairs = list(zip(targets, matches, strict=True))
+    """Weighted class, L1 and overlap losses in fp32, over `normaliser` or else a layer's pairs.
+
+    The batch may hold several layers, each of which has all the images.
+    """
     images = torch.cat([torch.full_like(m.queries, image) for image, m in enumerate(matches)])
-    queries = torch.cat([match.queries for match in matches])
+    queries, pairs = torch.cat([m.queries for m in matches]), [*zip(cycle(targets), matches)]
     labels = torch.cat([target.labels[match.objects] for target, match in pairs])
     true_boxes = torch.cat([target.boxes[match.objects] for target, match in pairs])
 
@@ -105,5 +109,5 @@ def _set_loss(
         "l1": fit.distance.sum(),
         name: OVERLAP_WEIGHT * errors.sum(),
     }
-    count = shared_count(normaliser or len(queries), logits)
+    count = shared_count(normaliser or len(queries) * len(targets) // len(matches), logits)
     return {name: value / count for name, value in sums.items()}

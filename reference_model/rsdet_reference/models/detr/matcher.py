@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
@@ -24,24 +25,23 @@ class Match(NamedTuple):
 
 @torch.no_grad()
 def match_one_to_one(
-    layers: Sequence[Predictions], targets: Sequence[Target], coder: BoxCoder
-) -> list[list[Match]]:
+    layers: Predictions, targets: Sequence[Target], coder: BoxCoder
+) -> list[Match]:
     """For each layer and image, the cheapest assignment of one prediction to each object.
 
-    All costs go to the host in one copy, since each copy makes it wait for a GPU.
+    The layers are one batch. All costs go to the host in one copy, since each makes it wait.
     """
-    logits, boxes = (torch.stack(parts, dim=1).flatten(1, 2) for parts in zip(*layers, strict=True))
+    logits, boxes = (rearrange(own, "(l b) q n -> b (l q) n", b=len(targets)) for own in layers)
     costs = torch.cat(
         [_costs(*own, coder) for own in zip(logits, boxes, targets, strict=True)], dim=1
     ).cpu()
     pairs = [
         np.stack(linear_sum_assignment(image.numpy()))
-        for layer in costs.chunk(len(layers))
+        for layer in costs.split(layers.logits.shape[1])
         for image in layer.split([len(target.labels) for target in targets], dim=1)
     ]
     sides = torch.from_numpy(np.concatenate(pairs, axis=1)).to(boxes.device, non_blocking=True)
-    matches = [Match(*part) for part in sides.split([pair.shape[1] for pair in pairs], dim=1)]
-    return [matches[start : start + len(targets)] for start in range(0, len(pairs), len(targets))]
+    return [Match(*part) for part in sides.split([pair.shape[1] for pair in pairs], dim=1)]
 
 
 @torch.no_grad()
