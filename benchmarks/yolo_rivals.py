@@ -1,5 +1,6 @@
 """Ultralytics' YOLO11 models, trained on a dataset that we read."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -14,6 +15,7 @@ from rsdet_reference.boxes import Detections
 from rsdet_reference.data import Dataset
 from rsdet_reference.devices import has_native_bf16, keep_freed_memory, pick_device
 from rsdet_reference.models.timm_backbone import TimmBackbone
+from rsdet_reference.training.settings import fingerprint
 
 
 class PretrainedLevels(TimmBackbone):
@@ -56,6 +58,11 @@ def train_rival(
     rival = load_rival(model)
     if resume and rival.ckpt["optimizer"] is None:  # it would train on, over the finished weights
         raise SystemExit(f"the run in {out} is finished; choose another --out")
+    # Ultralytics would go on with other images or at another size, and ignore another length.
+    asked = json.dumps([fingerprint(data, oriented), length, size, backbone])
+    if (began := out / "command.json").exists() and resume and began.read_text() != asked:
+        raise SystemExit(f"the run in {out} began with other data or options; choose another --out")
+    began.write_text(asked)
     rival.add_callback("on_train_start", _speed_up)
     rival.train(
         data=_copy_images(data, out / "data", oriented),
