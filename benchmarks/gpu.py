@@ -25,7 +25,6 @@ JOBS = [
     (PYTEST, 120, f"{CUDA_TESTS}/blocks/test_contract.py tests/blocks/test_dyt.py", ""),
     (MODELS, 90, "benchmarks/rivals.py --only detector training", "detectors"),
     (f"{PYTEST} {MODELS}", 40, f"{CUDA_TESTS}/reference/models/test_interface.py", ""),
-    (f"{PYTEST} {MODELS}", 60, f"{CUDA_TESTS}/reference/test_replay.py", ""),
     (f"{PYTEST} {TRAINING}", 40, f"{CUDA_TESTS}/reference/training/test_trainer.py", ""),
     (f"fvcore {MODELS}", 90, "benchmarks/run.py --repeats 10", "layers"),
     (f"{PYTEST} triton", 90, "-m pytest -q tests/kernels/checks.py -k compile", ""),

@@ -16,7 +16,7 @@ from report import peak_gib
 from torch import Tensor, nn
 
 import rsdet_reference  # loads its parts on first use, so the blocks are measured without them
-from rsdet_blocks import fuse, speed_up_training
+from rsdet_blocks import fuse, speed_up_training, use_kernels
 
 CLASSES = 10
 NEEDED = ("rsdet_reference.models",)
@@ -93,8 +93,11 @@ def detectors(bench: Bench) -> Iterator[Contest]:
         for name in rivals:
             calls[f"{name}, bf16"] = torch.autocast("cuda", torch.bfloat16)(calls[name])
         network: Any = Network(cast(Any, model), DetectorOptions())
-        calls["ours, as Detector runs it"] = partial(network.propose, x)
-        targets = {"ours, as Detector runs it": 3}
+        calls["ours, as Detector runs it"] = network.in_its_precision()(inference(network.model, x))
+        half, targets = fuse(model).bfloat16(), {"ours, bf16, graph": 3}
+        calls["ours, bf16, graph"] = _graphed(half, x.bfloat16())
+        if bench.has("triton"):
+            calls["ours, bf16, graph, Triton"] = _graphed(use_kernels(fuse(half)), x.bfloat16())
     elif bench.has("onnx", "onnxruntime", "openvino", "nncf"):
         smallest = {f"Ultralytics {name}": others[name] for name in [*others][:1]}
         exported, profiles = _exported(fused, rivals | smallest, x)
@@ -103,6 +106,23 @@ def detectors(bench: Bench) -> Iterator[Contest]:
     name = f"Detector, 1×3×{bench.size}×{bench.size}"
     flops = flops_of(inference(model, x))
     yield Contest(name, calls, flops, 0, targets if rivals else {}, 15, profiles)
+
+
+def _graphed(model: nn.Module, x: Tensor) -> Call:
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):  # capturing can't wait for kernels to be chosen or compiled
+        for _ in range(3):
+            model(x)
+    torch.cuda.current_stream().wait_stream(side)
+    with torch.cuda.graph(graph):
+        results = model(x)
+
+    def replay() -> object:
+        graph.replay()
+        return model, x, results  # which must live as long as the graph
+
+    return replay
 
 
 def _exported(
@@ -159,14 +179,13 @@ def _peak_of_a_step(side: str, bench: Bench) -> float | None:
 def _forward(side: str, bench: Bench) -> tuple[nn.Module, Callable[[], Tensor]]:
     """The model, and a call that gives its loss."""
     from rsdet_reference.boxes import Objects
-    from rsdet_reference.replay import replay_for
 
     images = torch.rand(4, 3, bench.size, bench.size, device=bench.device)
     centres = 0.1 + 0.8 * torch.rand(6, 2, device=bench.device)
     labels = torch.arange(6, device=bench.device)
     if side == "ours":  # as `rsdet train` lays it out
         model: nn.Module = rsdet_reference.build_model("orsso-detr", CLASSES)
-        replay = replay_for(speed_up_training(model).to(bench.device))
+        speed_up_training(model)
         images = images.contiguous(memory_format=torch.channels_last)
         truth: Any = Objects(torch.cat([centres - 0.05, centres + 0.05], 1) * bench.size, labels)
     else:
@@ -176,7 +195,7 @@ def _forward(side: str, bench: Bench) -> tuple[nn.Module, Callable[[], Tensor]]:
     @torch.autocast(bench.device.type, torch.bfloat16, enabled=bench.cuda)
     def loss() -> Tensor:
         if side == "ours":
-            return torch.stack([*model(images, [truth] * 4, replay=replay).values()]).sum()
+            return torch.stack([*model(images, [truth] * 4).values()]).sum()
         return model(images, labels=[truth] * 4).loss
 
     return model.to(bench.device).train(), loss

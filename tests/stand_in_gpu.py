@@ -2,22 +2,15 @@
 
 Its tensors carry CUDA's dispatch keys, so torch's CUDA autocast, its gradient scaler and Fabric's
 CUDA accelerator all run. An operator that mixes them with the host's tensors fails as on a GPU, and
-`waits` lists what would make the host wait. A CUDA graph repeats its operators on the tensors that
-it was captured with. `switch_on` lasts as long as the process.
+`waits` lists what would make the host wait. `switch_on` lasts as long as the process.
 """
 
 import sys
 import time
 import traceback
-import warnings
-from contextlib import contextmanager, nullcontext
 
 import torch
-from torch.utils._python_dispatch import (
-    TorchDispatchMode,
-    _disable_current_modes,
-    return_and_correct_aliasing,
-)
+from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 aten = torch.ops.aten
@@ -68,7 +61,6 @@ class _Device(TorchDispatchMode):
 
     # Autograd would want a stream for each CUDA gradient, so those are the host's while it runs.
     differentiating = False
-    capture, sync_debug_mode = None, 0
 
     def __torch_dispatch__(self, op, _, args=(), kwargs=None):
         return self.compute(op, args, kwargs or {})
@@ -83,7 +75,7 @@ class _Device(TorchDispatchMode):
         if name == "_softmax_backward_data" and args[3] != args[0].dtype:
             return cls.compute(op, (*args[:3], args[0].dtype), {}).to(args[3])
         if not (from_gpu or to_gpu):
-            return cls.run(op, args, kwargs) if cls.differentiating else op(*args, **kwargs)
+            return op(*args, **kwargs)
         if not cls.differentiating:
             _check(op, args, kwargs, tensors, to_gpu)
 
@@ -91,57 +83,12 @@ class _Device(TorchDispatchMode):
         options |= {"device": "cpu"} if kwargs.get("device") else {}
         if name in ("_softmax", "_log_softmax") and plain[2]:
             plain = [plain[0].float(), plain[1], False]
-        result = cls.run(op, plain, options)
+        result = op(*plain, **options)
         if cls.differentiating or not to_gpu:
             return result
         result = tree_map_only(torch.Tensor, GpuTensor, result)
         has_aliases = from_gpu and op._schema.returns
         return return_and_correct_aliasing(op, args, kwargs, result) if has_aliases else result
-
-    @classmethod
-    def run(cls, op, args, kwargs):
-        return cls.capture.record(op, args, kwargs) if cls.capture else op(*args, **kwargs)
-
-
-class _Graph:
-    def __init__(self):
-        self.calls, self.changed = [], []
-
-    def pool(self):
-        return None
-
-    def record(self, op, args, kwargs):
-        # BatchNorm changes its statistics without saying so.
-        if op._schema.is_mutable or "batch_norm" in op.__name__:
-            self.changed += [(own.data, own.clone()) for own in _tensors_in(args)]
-        result = op(*args, **kwargs)
-        self.calls.append(tree_map_only(torch.Tensor, _alias, (op, args, kwargs, result)))
-        return result
-
-    @torch.no_grad()
-    def replay(self):
-        with _disable_current_modes():
-            for op, args, kwargs, result in self.calls:
-                for room, new in zip(*map(_tensors_in, (result, op(*args, **kwargs))), strict=True):
-                    if room.data_ptr() != new.data_ptr():
-                        room.copy_(new)
-
-
-def _alias(tensor):
-    return tensor.data
-
-
-@contextmanager
-def _capturing(graph, *_, **__):
-    """As on a GPU, a capture changes no tensor."""
-    _Device.capture = graph
-    try:
-        yield
-    finally:
-        _Device.capture = None
-    with _disable_current_modes():
-        for tensor, before in reversed(graph.changed):
-            tensor.copy_(before)
 
 
 def _tensors_in(*values):
@@ -166,11 +113,7 @@ def _check(op, args, kwargs, tensors, to_gpu):
             raise RuntimeError(f"{op} got tensors on two devices, cuda:0 and cpu")
     if isinstance(kwargs.get("generator"), torch.Generator):
         raise RuntimeError(f"{op} got the CPU's generator for cuda:0")
-    if _Device.capture and (must_wait or (hosts and name in ("_to_copy", "copy_"))):
-        raise RuntimeError(f"a CUDA graph can't capture {op}")
     if must_wait:
-        if _Device.sync_debug_mode:
-            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
         ours = [frame for frame in traceback.extract_stack() if "/rsdet_" in frame.filename]
         waits.append((name, ours and f"{ours[-1].filename.rpartition('/')[2]}:{ours[-1].lineno}"))
 
@@ -221,7 +164,6 @@ def switch_on(capability=(9, 0)):
             leaf.grad = _beside(leaf.grad, leaf)
 
     def grad_on_the_host(outputs, inputs, *args, **kwargs):
-        args = tree_map_only(GpuTensor, lambda own: own.host, args)
         found = _differentiated(grad, outputs, inputs, *args, **kwargs)
         return tuple(map(_beside, found, _tensors_in(inputs)))
 
@@ -247,9 +189,6 @@ def switch_on(capability=(9, 0)):
         "current_device": 0,
         "memory_allocated": 0,
         "max_memory_allocated": 0,
-        "mem_get_info": (2**30, 2**30),
-        "get_sync_debug_mode": 0,
-        "Stream": None,
         "get_rng_state": None,
         "get_device_capability": capability,
         "get_arch_list": ["sm_75", "sm_90"],
@@ -257,8 +196,6 @@ def switch_on(capability=(9, 0)):
     }
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
-    torch.cuda.Event, torch.cuda.CUDAGraph, torch.cuda.graph = _Event, _Graph, _capturing
-    torch.cuda.device, torch._C._cuda_clearCublasWorkspaces = nullcontext, lambda: None
-    torch.cuda.set_sync_debug_mode = lambda mode: setattr(_Device, "sync_debug_mode", mode)
+    torch.cuda.Event = _Event
     torch.cuda.amp.common.amp_definitely_not_available = lambda: False
     _Device().__enter__()

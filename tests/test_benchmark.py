@@ -148,7 +148,7 @@ def test_make_gpu_times_the_blocks_first_and_with_torch_alone():
         line.split(",")[0].split(":")[0]
         for line in Path("my results/jobs.txt").read_text().splitlines()
     ]
-    assert outcomes == ["done"] * 3 + ["left out"] * 9
+    assert outcomes == ["done"] * 3 + ["left out"] * 8
     ((name, block),) = json.loads(Path("my results/sweep.json").read_text())["blocks"].items()
     assert name == "DyT"
     assert block["training"]["worst"] == block["cells"][0]["training"] > 0

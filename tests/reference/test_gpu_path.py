@@ -28,13 +28,12 @@ def whole_path(folder, half_type, **options):
         stand_in_gpu.waits.clear()
         losses = step(trainer, *batch)
         assert 0 < len(stand_in_gpu.waits) < 5 or trainer.scaler, stand_in_gpu.waits
-        assert bool(trainer._replay._recordings) == (trainer.steps > 3)  # the third since resuming
         return losses
 
     write_scenes(data := folder / "data", {"train": 4, "val": 1, "test": 3}, 64)
     step, Trainer.step = Trainer.step, counted
     train(data, folder / "run", steps=1, **QUICK | options)
-    detector = Detector.load(train(data, folder / "run", resume=True, steps=5, workers=0))
+    detector = Detector.load(train(data, folder / "run", resume=True, steps=2, workers=0))
     Trainer.step = step
     assert (detector.device.type, detector.network.half_type) == ("cuda", half_type)
 

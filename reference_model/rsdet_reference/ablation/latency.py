@@ -19,7 +19,6 @@ def latencies(detectors: Mapping[str, Detector]) -> dict[str, tuple[float, float
         for name, detector in detectors.items():
             shape = 1, detector.card.bands.channels, detector.size, detector.size
             images, started = torch.rand(shape, device=detector.device), perf_counter()
-            # Without CUDA graphs, which a row with the user's own block would not get.
             with detector.network.in_its_precision():
                 detector.model.propose(images)[1].cpu()  # which waits for a GPU
             seconds[name].append(perf_counter() - started)

@@ -22,7 +22,6 @@ from rsdet_reference.inference.scanning import Tile
 from rsdet_reference.inference.views import averaged
 from rsdet_reference.models import DetectionModel
 from rsdet_reference.models.base import Proposer
-from rsdet_reference.replay import Replay, replay_for
 
 Thresholds = Sequence[float] | None  # for each class; None keeps all that AP needs
 
@@ -43,11 +42,9 @@ class Network:
         self.model, self.options, self.device = model, options, torch.device("cpu")
         self.half_type: torch.dtype | None = None
         self.looks_again = True  # at the parts of a crowd
-        self._replay: Replay | None = None
         if isinstance(model, DetectionModel):
             self.model, self.device = fuse(model), next(model.parameters()).device
             self.half_type = HALF_TYPES.get(pick_precision(options.precision, self.device))
-            self._replay = replay_for(self.model)
             if self.device.type == "cpu":
                 keep_freed_memory()
         self.batch = 8 if self.device.type == "cuda" else 1  # a CPU gains nothing from a batch
@@ -55,12 +52,6 @@ class Network:
     def in_its_precision(self) -> AbstractContextManager[Any]:
         """The models keep their boxes in fp32 under it."""
         return torch.autocast(self.device.type, self.half_type) if self.half_type else nullcontext()
-
-    @torch.no_grad()
-    def propose(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        with self.in_its_precision():
-            propose = self.model.propose
-            return self._replay(propose, images) if self._replay else propose(images)
 
     def detect(
         self, tiles: Sequence[tuple[Tile, Fit]], thresholds: Thresholds, likely: float
@@ -103,8 +94,8 @@ class Network:
         ]
 
     def _run(self, batch: Tensor, threshold: float | None) -> list[Detections]:
-        proposals = zip(*self.propose(as_floats(batch)), strict=True)
-        return [self.model.choose(*image, threshold).to("cpu") for image in proposals]
+        with self.in_its_precision():
+            return [found.to("cpu") for found in self.model.detect(as_floats(batch), threshold)]
 
     def _within(self, found: Detections, tile: Tile, window: Window) -> Detections:
         """The boxes on a window's data, in its own pixels."""

@@ -48,7 +48,7 @@ class DetectionModel(Layer, Proposer):
     """A detector of (B, in_channels, H, W) images in 0..1, of any size.
 
     `model(images)` gives the raw predictions, and `model(images, targets)` the named losses,
-    already weighted. With the keyword `replay`, a `Replay` runs the network for those.
+    already weighted.
     """
 
     backbone: nn.Module

@@ -17,7 +17,6 @@ from rsdet_reference.data.loading.batches import seed_from
 from rsdet_reference.errors import TrainingError
 from rsdet_reference.imagery.sizing import as_floats
 from rsdet_reference.models import DetectionModel
-from rsdet_reference.replay import replay_for
 from rsdet_reference.training.ema import MovingAverage
 from rsdet_reference.training.muon import AdamWAndMuon
 from rsdet_reference.training.optimizer import freeze_early_layers, parameter_groups, rate_factor
@@ -51,8 +50,6 @@ class Trainer:
         self.fused = True if self.scaler is None else None
         optimizer = AdamWAndMuon(parameter_groups(model, recipe), fused=self.fused)
         self.forward, self.optimizer = fabric.setup(model, optimizer)
-        # DDP must see each gradient arrive.
-        self._replay = replay_for(model) if fabric.world_size == 1 else None
         # The buffers of each type, which one kernel can copy, and room for them before a step.
         kinds = {buffer.dtype for buffer in model.buffers()}
         by_kind = ([own for own in model.buffers() if own.dtype == kind] for kind in kinds)
@@ -89,7 +86,7 @@ class Trainer:
             torch._foreach_copy_(copies, buffers)
 
         with sdpa_kernel(_ATTENTIONS):
-            losses = self.forward(images, objects, *self._criterion, replay=self._replay)
+            losses = self.forward(images, objects, *self._criterion)
         parts = torch.stack(list(losses.values()))
         self.optimizer.zero_grad()
         self.fabric.backward(parts.sum())

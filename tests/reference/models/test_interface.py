@@ -107,3 +107,16 @@ def test_the_forward_pass_never_waits_for_the_host(name):
         model, images = fuse(build_model(name)), torch.empty(1, 3, 70, 96)
     with NoHostTensors(), mock.patch("torch.tensor", side_effect=AssertionError):
         assert model.propose(images)[1].shape[2] == 10
+
+
+@pytest.mark.skipif("cuda" not in DEVICES, reason="needs a GPU")
+@torch.no_grad()
+def test_a_cuda_graph_replays_the_detector():
+    model = fuse(redraw(build_model("orsso-detr-nano")).cuda())
+    images, graph = torch.rand(1, 3, 64, 64, device="cuda"), torch.cuda.CUDAGraph()
+    model.propose(images)
+    with torch.cuda.graph(graph):
+        captured = model.propose(images)
+    images.uniform_()
+    graph.replay()
+    assert_close(captured, model.propose(images), rtol=1e-3, atol=1e-3)

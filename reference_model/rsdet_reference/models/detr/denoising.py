@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from einops import repeat
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -17,7 +16,6 @@ from rsdet_reference.models.detr.coder import BoxCoder, Target
 from rsdet_reference.models.detr.matcher import Match
 
 RELABELLED_SHARE = 0.25  # RT-DETR's label noise of 0.5 redraws half of that share
-_ORDINARY, _SPARE = -1, -2  # as groups
 
 
 class NoisyQueries(NamedTuple):
@@ -26,19 +24,10 @@ class NoisyQueries(NamedTuple):
     group: Tensor  # (N,)
     matches: list[Match]  # the queries to be restored, and their objects
 
-    def inputs(self, ordinary: int, before: int = 0, after: int = 0) -> list[Tensor]:
-        """Their labels and boxes, and the groups of these and the `ordinary` queries that follow.
-
-        Spare queries come `before` and `after` all those, and change nothing for them.
-        """
-        groups = F.pad(self.group, (0, ordinary), value=_ORDINARY)
-        groups = F.pad(groups, (before, after), value=_SPARE)
-        return [F.pad(self.labels, (before, 0)), F.pad(self.boxes, (0, 0, before, 0)), groups]
-
-
-def visibility(groups: Tensor) -> Tensor:
-    """The attention mask. A query sees its own group and the ordinary queries."""
-    return (groups[:, None] == groups) | (groups == _ORDINARY)
+    def visibility(self, ordinary: int) -> Tensor:
+        """The attention mask when `ordinary` queries follow these, which must not see them."""
+        group = torch.cat([self.group, self.group.new_full((ordinary,), -1)])
+        return (group[:, None] == group) | (group == -1)
 
 
 def make_noisy_queries(
@@ -49,7 +38,7 @@ def make_noisy_queries(
     slots = labels.shape[1]
     groups = max(1, pairs // slots) if slots and pairs else 0
     labels, boxes = labels.repeat(1, 2 * groups), boxes.repeat(1, 2 * groups, 1)
-    half = torch.arange(2 * groups * slots, device=labels.device) // max(1, slots)
+    half = torch.arange(2 * groups, device=labels.device).repeat_interleave(slots)
 
     relabel = (torch.rand(labels.shape, device=labels.device) < RELABELLED_SHARE) & (
         labels < num_classes

@@ -1,7 +1,6 @@
 """The detector: backbone, encoder, query selection and decoder."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from rsdet_blocks import HybridEncoder
 from rsdet_reference.boxes import Detections, Objects
 from rsdet_reference.models.base import DetectionModel
 from rsdet_reference.models.detr.coder import (
+    BoxCoder,
     NormalizedBoxCoder,
     Predictions,
     RelativeCoder,
@@ -18,13 +18,12 @@ from rsdet_reference.models.detr.coder import (
 )
 from rsdet_reference.models.detr.config import DetrConfig
 from rsdet_reference.models.detr.decoder import Decoder
-from rsdet_reference.models.detr.denoising import make_noisy_queries, visibility
+from rsdet_reference.models.detr.denoising import make_noisy_queries
 from rsdet_reference.models.detr.fused import merge_input_layers
 from rsdet_reference.models.detr.loss import BoxLoss, Criterion
 from rsdet_reference.models.detr.oriented_coder import OrientedCoder
 from rsdet_reference.models.detr.selection import QuerySelection
 from rsdet_reference.models.own_blocks import own_parts
-from rsdet_reference.replay import Replay
 
 MOST_QUERIES = 300  # unless the user asks for more; attention and matching grow with their square
 
@@ -63,8 +62,6 @@ class RTDETR(DetectionModel):
         images: Tensor,
         objects: Sequence[Objects] | None = None,
         criterion: Criterion | None = None,
-        *,
-        replay: Replay | None = None,
     ) -> Predictions | dict[str, Tensor]:
         """Logits and boxes; or, given the true objects, the losses, by default RT-DETR's.
 
@@ -72,10 +69,15 @@ class RTDETR(DetectionModel):
         seven numbers of `OrientedCoder`. `propose` gives either in pixels.
         """
         padded = self.pad(images)
+        coder, found = coder_of(self.config)(_sides(padded)), self.backbone(padded)
+        maps = self.encoder(found[-len(self.config.strides) :])
+        if self.config.head:
+            maps = [block(own) for block, own in zip(self.before_head, maps, strict=True)]
+        detail = self.detail(found[0], maps[0]) if self.config.close_look else None
         if objects is not None:
-            return self._losses(padded, objects, criterion or Criterion(), replay)
+            targets = [Target(coder.encode(own), own.labels) for own in objects]
+            return self._losses(maps, detail, coder, targets, criterion or Criterion())
 
-        coder, (maps, detail) = coder_of(self.config)(_sides(padded)), self._maps(padded)
         dense = not self.selection.is_fused  # as RT-DETR, whose GFLOPs count a box for every cell
         memory, _, (_, boxes), queries = self.selection(maps, coder, self.config.queries, dense)
         logits, boxes = self.decoder(queries, boxes, coder, memory, detail, queries.shape[1])[-1]
@@ -83,49 +85,31 @@ class RTDETR(DetectionModel):
             boxes = boxes * (_sides(padded) / _sides(images)).repeat(2)
         return Predictions(logits, boxes)
 
-    def _maps(self, images: Tensor) -> tuple[list[Tensor], Tensor | None]:
-        """The levels for the decoder, and the map for its close look."""
-        found = self.backbone(images)
-        maps = self.encoder(found[-len(self.config.strides) :])
-        if self.config.head:
-            maps = [block(own) for block, own in zip(self.before_head, maps, strict=True)]
-        return maps, self.detail(found[0], maps[0]) if self.config.close_look else None
-
     def _losses(
         self,
-        images: Tensor,
-        objects: Sequence[Objects],
+        maps: list[Tensor],
+        detail: Tensor | None,
+        coder: BoxCoder,
+        targets: list[Target],
         criterion: Criterion,
-        replay: Replay | None,
     ) -> dict[str, Tensor]:
-        config, coder = self.config, coder_of(self.config)(_sides(images))
-        targets = [Target(coder.encode(own), own.labels) for own in objects]
-        count = criterion.queries(targets, config.queries)
-        noisy = make_noisy_queries(targets, coder, config.num_classes, config.denoising_pairs)
-        predict = partial(self._training_pass, dense=criterion.dense)
-        if replay:  # it needs shapes that recur, so spare queries fill them up
-            spare = -len(noisy.group) % max(1, 2 * config.denoising_pairs)
-            filled = noisy.inputs(count, before=spare, after=config.queries - count)
-            layers, best_cells, *every_cell = replay(predict, images, *filled)
-            layers = layers.of_queries(spare, spare + len(noisy.group) + count)
-            best_cells = best_cells.of_queries(0, count)
-        else:
-            layers, best_cells, *every_cell = predict(images, *noisy.inputs(count))
-        return criterion(targets, coder, self.box_loss, noisy, layers, best_cells, *every_cell)
-
-    def _training_pass(
-        self, images: Tensor, labels: Tensor, boxes: Tensor, groups: Tensor, dense: bool
-    ) -> list[Predictions]:
-        """Those of the layers as one batch, of the best cells and, with `dense`, of every cell."""
-        coder, (maps, detail) = coder_of(self.config)(_sides(images)), self._maps(images)
-        memory, every_cell, best_cells, cells = self.selection(
-            maps, coder, len(groups) - labels.shape[1], dense
+        config, count = self.config, criterion.queries(targets, self.config.queries)
+        memory, every_cell, best_cells, queries = self.selection(
+            maps, coder, count, criterion.dense
         )
-        queries = torch.cat([self.noisy_labels(labels), cells], dim=1)
-        boxes = torch.cat([boxes, best_cells.boxes], dim=1)
-        visible = visibility(groups[: queries.shape[1]])  # a small input has too few cells
-        layers = self.decoder(queries, boxes, coder, memory, detail, cells.shape[1], visible)
-        return [Predictions.join(layers), best_cells, *[every_cell] * dense]
+        noisy = make_noisy_queries(targets, coder, config.num_classes, config.denoising_pairs)
+        layers = self.decoder(
+            torch.cat([self.noisy_labels(noisy.labels), queries], dim=1),
+            torch.cat([noisy.boxes, best_cells.boxes], dim=1),
+            coder,
+            memory,
+            detail,
+            queries.shape[1],
+            noisy.visibility(queries.shape[1]),
+        )
+        return criterion(
+            targets, coder, self.box_loss, noisy, Predictions.join(layers), best_cells, every_cell
+        )
 
     def propose(self, images: Tensor) -> tuple[Tensor, Tensor]:
         logits, boxes = self(images)

@@ -16,7 +16,6 @@ from rsdet_reference.models.yolo.config import WIDTHS, YoloConfig
 from rsdet_reference.models.yolo.head import Head, decode_level
 from rsdet_reference.models.yolo.loss import yolo_losses
 from rsdet_reference.models.yolo.neck import Neck
-from rsdet_reference.replay import Replay
 
 _MOST_INTO_NMS = 10_000  # its time grows with the square of this
 
@@ -49,23 +48,16 @@ class YOLO(DetectionModel):
         self.head = Head(config)
 
     def forward(
-        self,
-        images: Tensor,
-        objects: Sequence[Objects] | None = None,
-        *,
-        replay: Replay | None = None,
+        self, images: Tensor, objects: Sequence[Objects] | None = None
     ) -> tuple[Tensor, Tensor] | dict[str, Tensor]:
         """Every anchor's box in pixels and class scores; or, given the true objects, the losses."""
-        levels = replay(self._levels, images) if replay else self._levels(images)
+        levels = self.head(self.neck(self.backbone(self.pad(images))))
         anchors, strides = self.head.anchors, self.config.strides
         if objects is not None:
             with torch.autocast(images.device.type, enabled=False):
                 return yolo_losses(levels, anchors, strides, objects)
         boxes, scores = zip(*map(decode_level, levels, anchors, strides), strict=True)
         return torch.cat(boxes, dim=1), torch.cat(scores, dim=1)
-
-    def _levels(self, images: Tensor) -> list[Tensor]:
-        return self.head(self.neck(self.backbone(self.pad(images))))
 
     def input_shape(self, height: int, width: int, size: int) -> tuple[int, int]:
         return fitted_shape(height, width, size)  # `pad` completes the letterbox
